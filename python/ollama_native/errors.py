@@ -1,0 +1,44 @@
+"""The errors that a user can meet. Each message names the cause and, where there is one, the way out."""
+
+
+class Error(Exception):
+    """Base of every error that ollama-native raises on purpose."""
+
+    status_code: int = 500
+    """The HTTP status that stands for this error."""
+
+
+class InvalidRequestError(Error, ValueError):
+    """An argument, option or template is wrong, or asks for something the model cannot do."""
+
+    status_code = 400
+
+
+class NotFoundError(Error, LookupError):
+    """No file, stored model or repository has that name."""
+
+    status_code = 404
+
+
+class ModelFileError(Error):
+    """A model's files are incomplete, damaged or of a kind that cannot be run."""
+
+    status_code = 400
+
+
+class NotEnoughMemoryError(Error):
+    """The model and its cache do not fit in the memory that this process may use."""
+
+    status_code = 500
+
+
+class NetworkError(Error):
+    """A download could not be started or finished."""
+
+    status_code = 502
+
+
+class ClosedError(Error):
+    """The model was closed before or during the request."""
+
+    status_code = 503

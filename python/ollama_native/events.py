@@ -1,0 +1,88 @@
+"""What a model answers. Any number of `Text` events is followed by exactly one `Done`, `Embedded` or `Failed`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from ollama_native.errors import Error
+    from ollama_native.request import EmbedRequest, Request
+
+DoneReason: TypeAlias = Literal["stop", "length", "repetition"]
+
+
+@dataclass(frozen=True)
+class Logprob:
+    """A token and the natural logarithm of its probability, before penalties, bias and temperature."""
+
+    token: str
+    logprob: float
+    bytes: bytes
+    top_logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True)
+class Text:
+    """The next whole characters of the reply, with the tokens that ended in them if asked for."""
+
+    text: str
+    logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True)
+class Done:
+    reason: DoneReason
+    prompt_tokens: int
+    """Evaluated or cached, after any cut."""
+    cached_tokens: int
+    generated_tokens: int
+    prompt_ns: int
+    generate_ns: int
+    truncated_tokens: int = 0
+    """Cut from the prompt, or dropped with its oldest messages, to fit `num_ctx`."""
+    context: tuple[int, ...] = ()
+    """The tokens of the prompt and the reply, for a completion that is not raw."""
+
+
+@dataclass(frozen=True)
+class Embedded:
+    vectors: NDArray[np.float32]
+    """One row of unit length for each text, in order."""
+    prompt_tokens: int
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: Error
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A step of a pull or a create, in the shape of Ollama's status lines. Counts are in bytes."""
+
+    status: str
+    digest: str | None = None
+    total: int | None = None
+    completed: int | None = None
+
+
+Event: TypeAlias = Text | Done | Embedded | Failed
+Sink: TypeAlias = Callable[[Event], None]
+"""Receives a request's events, on any thread. It must not block."""
+Cancel: TypeAlias = Callable[[], None]
+"""Stops a request and frees its work. It may be called at any time and more than once."""
+
+
+class Host(Protocol):
+    """A loaded model, in this process or in a worker."""
+
+    def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
+        """Start a request. A refusal reaches `sink` as `Failed`; a cancelled request gets no last event."""
+
+    def close(self) -> None:
+        """Fail the unfinished requests with `ClosedError` and free the model."""

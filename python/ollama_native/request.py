@@ -1,0 +1,76 @@
+"""What a model is asked. Every entry point translates into these, and they cross to workers by pickle."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: Mapping[str, Any]
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str = ""
+    thinking: str = ""
+    images: tuple[bytes, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_name: str = ""
+    tool_call_id: str = ""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """What a Modelfile adds to the weights. Names that share weights share a loaded model and differ in this."""
+
+    template: str = ""
+    """A Go template. When empty, the Jinja template in the weights file is used."""
+    system: str = ""
+    messages: tuple[Message, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model on disk, ready to load."""
+
+    name: str
+    weights: tuple[Path, ...]
+    """One GGUF file, or all parts of a split one in order."""
+    preset: Preset = Preset()
+
+
+@dataclass(frozen=True)
+class Request:
+    """A chat when `messages` is set, otherwise the completion of `prompt`."""
+
+    prompt: str = ""
+    suffix: str = ""
+    system: str = ""
+    template: str = ""
+    context: tuple[int, ...] = ()
+    raw: bool = False
+    images: tuple[bytes, ...] = ()
+    messages: tuple[Message, ...] | None = None
+    tools: tuple[Mapping[str, Any], ...] = ()
+    format: str | Mapping[str, Any] | None = None
+    think: bool | str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Already through `options.check`."""
+    preset: Preset = Preset()
+    truncate: bool = True
+    shift: bool = True
+    top_logprobs: int | None = None
+    """`None` for no log probabilities, 0 for the chosen token's alone, or the number of alternatives."""
+
+
+@dataclass(frozen=True)
+class EmbedRequest:
+    texts: tuple[str, ...]
+    truncate: bool = True
+    dimensions: int | None = None

@@ -1,0 +1,44 @@
+"""Real models for the whole suite. They are pulled once into a store under `build/` and kept between runs."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the real models on a GPU, and fail if there is none")
+
+
+def pytest_configure(config):
+    # The user's own settings and store must not reach the tests or the processes that they start.
+    for name in [name for name in os.environ if name.startswith("OLLAMA_") and name != "OLLAMA_NATIVE_KERNELS"]:
+        del os.environ[name]
+    os.environ["OLLAMA_MODELS"] = str(STORE)
+    if config.getoption("--gpu"):
+        from ollama_native.native import core
+
+        if not any(device.is_gpu for device in core.devices()):
+            raise pytest.UsageError("--gpu was given, but this build sees no GPU")
+    else:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def _weights(name) -> Path:
+    from ollama_native.store import Store, locate
+
+    return locate(name, Store(STORE)).weights[0]
+
+
+@pytest.fixture(scope="session")
+def text_gguf():
+    """SmolLM2-135M-Instruct at Q8_0. It is also in the store as `TEXT_MODEL`."""
+    return _weights(TEXT_MODEL)
+
+
+@pytest.fixture(scope="session")
+def embedding_gguf():
+    """all-MiniLM-L6-v2 at F16. It is also in the store as `EMBEDDING_MODEL`."""
+    return _weights(EMBEDDING_MODEL)
