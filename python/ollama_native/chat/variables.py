@@ -1,0 +1,173 @@
+"""Messages and tools as a Go template sees them: Ollama's fields, in its order, printing as they print there."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ollama_native.chat.gotemplate.marshal import to_json
+from ollama_native.chat.gotemplate.printing import sprint
+from ollama_native.chat.gotemplate.values import GoType, Map, Slice, Struct
+from ollama_native.errors import InvalidRequestError
+from ollama_native.request import Message, ToolCall
+
+_TYPESCRIPT = {
+    "string": "string",
+    "number": "number",
+    "integer": "number",
+    "boolean": "boolean",
+    "array": "any[]",
+    "object": "Record<string, any>",
+    "null": "null",
+}
+
+
+def messages_value(messages: Sequence[Message]) -> Slice:
+    return Slice(_MESSAGES, [_message(message) for message in messages] or None)
+
+
+def tools_value(tools: Sequence[Mapping[str, Any]]) -> Slice:
+    return Slice(_TOOLS, [_tool(tool) for tool in tools] or None)
+
+
+def _message(message: Message) -> Struct:
+    calls = [_tool_call(call, index) for index, call in enumerate(message.tool_calls)]
+    fields = {
+        "Role": message.role,
+        "Content": message.content,
+        "Thinking": message.thinking,
+        "Images": Slice(_IMAGES, [base64.b64encode(image).decode() for image in message.images] or None),
+        "ToolCalls": Slice(_TOOL_CALLS, calls or None),
+        "ToolName": message.tool_name,
+        "ToolCallID": message.tool_call_id,
+    }
+    return Struct(_MESSAGE, fields)
+
+
+def _tool_call(call: ToolCall, index: int) -> Struct:
+    arguments = Map(_ARGUMENTS, _plain(call.arguments))
+    function = Struct(_CALLED_FUNCTION, {"Index": index, "Name": call.name, "Arguments": arguments})
+    return Struct(_TOOL_CALL, {"ID": call.id, "Function": function})
+
+
+def _tool(tool: Mapping[str, Any]) -> Struct:
+    given = _read(tool, "function", Mapping) or {}
+    function = {
+        "Name": _read(given, "name", str) or "",
+        "Description": _read(given, "description", str) or "",
+        "Parameters": _parameters(_read(given, "parameters", Mapping) or {}),
+    }
+    fields = {
+        "Type": _read(tool, "type", str) or "",
+        "Items": _plain(tool.get("items")),
+        "Function": Struct(_FUNCTION, function),
+    }
+    return Struct(_TOOL, fields)
+
+
+def _parameters(schema: Mapping[str, Any]) -> Struct:
+    kind = _read(schema, "type", str, list, tuple) or ""
+    fields = {
+        "Type": kind if isinstance(kind, str) else Slice(_TYPE_NAMES, _plain(kind)),
+        "Defs": _plain(schema.get("$defs")),
+        "Items": _plain(schema.get("items")),
+        "Required": Slice(_STRINGS, _plain(_read(schema, "required", list, tuple))),
+        "Properties": Map(_PROPERTIES, _properties(schema)),
+    }
+    return Struct(_PARAMETERS, fields, schema)
+
+
+def _properties(schema: Mapping[str, Any]) -> dict[str, object] | None:
+    given = _read(schema, "properties", Mapping)
+    return None if given is None else {str(name): _property(inner) for name, inner in given.items()}
+
+
+def _property(source: object) -> Struct:
+    # `true` and `false` are schemas too, and have no keywords.
+    schema = source if isinstance(source, Mapping) else {}
+    kind = _read(schema, "type", str, list, tuple)
+    choices = _read(schema, "anyOf", list, tuple)
+    nested = _properties(schema)
+    fields = {
+        "AnyOf": Slice(_CHOICES, None if choices is None else [_property(choice) for choice in choices]),
+        "Type": Slice(_TYPE_NAMES, [kind] if isinstance(kind, str) else _plain(kind)),
+        "Items": _plain(schema.get("items")),
+        "Description": _read(schema, "description", str) or "",
+        "Enum": Slice(_ANYTHING, _plain(_read(schema, "enum", list, tuple))),
+        "Properties": None if nested is None else Map(_NESTED_PROPERTIES, nested),
+        "Required": Slice(_STRINGS, _plain(_read(schema, "required", list, tuple))),
+    }
+    return Struct(_PROPERTY, fields, source)
+
+
+def _read(source: Mapping[str, Any], key: str, *kinds: type) -> Any:
+    value = source.get(key)
+    if value is not None and not isinstance(value, kinds):
+        raise InvalidRequestError(f'tools: "{key}" cannot be of type {type(value).__name__}')
+    return value
+
+
+def _plain(value: object) -> Any:
+    """JSON data as Go decodes it, where every number is a float. Integers that a float would round stay whole."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner) for inner in value]
+    if isinstance(value, int) and not isinstance(value, bool) and abs(value) <= 2**53:
+        return float(value)
+    return value
+
+
+def _typescript_type(schema: Struct) -> str:
+    fields: Mapping[str, Any] = schema.fields
+    if fields["AnyOf"]:
+        return " | ".join(map(_typescript_type, fields["AnyOf"]))
+    return " | ".join(_TYPESCRIPT.get(str(name), "any") for name in fields["Type"]) or "any"
+
+
+def _as_json(struct: Struct, always: Sequence[str]) -> object:
+    """The fields under their JSON names, without the empty ones; then the schema keywords that have no field."""
+    if isinstance(struct.source, bool):
+        return struct.source
+    named = {_json_name(name): value for name, value in struct.fields.items()}
+    members = {key: value for key, value in named.items() if key in always or not _is_omitted(value)}
+    if isinstance(struct.source, Mapping):
+        members |= {str(key): _plain(value) for key, value in struct.source.items() if key not in named}
+    return Struct(_OBJECT, members)
+
+
+def _json_name(field: str) -> str:
+    return "$defs" if field == "Defs" else field[0].lower() + field[1:]
+
+
+def _is_omitted(value: object) -> bool:
+    return value is None or (isinstance(value, str | Slice) and not value)
+
+
+def _one_or_list(names: Slice) -> object:
+    return names[0] if len(names) == 1 else None if names.is_nil else list(names)
+
+
+def _object_text(entries: Map) -> str:
+    return "{}" if entries.is_nil else to_json(entries)
+
+
+_OBJECT = GoType("object")
+_ANYTHING = GoType("[]interface {}")
+_STRINGS = GoType("[]string")
+_IMAGES = GoType("[]Image")
+_MESSAGES = GoType("[]Message")
+_MESSAGE = GoType("Message")
+_TOOL_CALLS = GoType("[]ToolCall")
+_TOOL_CALL = GoType("ToolCall")
+_CALLED_FUNCTION = GoType("ToolCallFunction")
+_ARGUMENTS = GoType("Arguments", {"String": _object_text})
+_TOOLS = GoType("Tools", {"String": to_json})
+_TOOL = GoType("Tool", {"String": to_json}, lambda tool: _as_json(tool, ["type", "function"]))
+_FUNCTION = GoType("ToolFunction", marshal=lambda function: _as_json(function, ["name", "description", "parameters"]))
+_PARAMETERS = GoType("Parameters", marshal=lambda parameters: _as_json(parameters, ["type", "properties"]))
+_PROPERTIES = GoType("Properties", {"String": _object_text}, absent=lambda: _property({}))
+# Ollama sorts a tool's own properties, but keeps those of a nested object in the order given.
+_NESTED_PROPERTIES = GoType("Properties", {"String": to_json}, lambda each: Struct(_OBJECT, each), _PROPERTIES.absent)
+_PROPERTY = GoType("Property", {"ToTypeScriptType": _typescript_type}, lambda schema: _as_json(schema, []))
+_CHOICES = GoType("[]Property")
+_TYPE_NAMES = GoType("PropertyType", {"String": lambda names: sprint(_one_or_list(names) or "")}, _one_or_list)
