@@ -1,0 +1,78 @@
+"""The files of a model as transformers saves it, in a folder or wherever a download left them."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ollama_native.errors import ModelFileError
+
+_DESCRIPTION = re.compile(
+    r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|chat_template|modules"
+    r"|sentence_bert_config|model\.safetensors\.index|\d+_\w+/config)\.json"
+    r"|(chat_template|additional_chat_templates/\w+)\.jinja"
+)
+_OLDER_TOKENIZER = ("tokenizer.model", "vocab.txt", "vocab.json", "merges.txt")
+_INDEX = "model.safetensors.index.json"
+
+
+def description_files(names: Collection[str]) -> list[str]:
+    """Of a repository's files, the small ones that conversion reads."""
+    older = () if "tokenizer.json" in names else _OLDER_TOKENIZER
+    return sorted(name for name in names if _DESCRIPTION.fullmatch(name) or name in older)
+
+
+def safetensors_files(names: Collection[str]) -> list[str]:
+    """The files that may hold the weights. LoRA adapters and Mistral's second copy do not count."""
+    return sorted(name for name in names if re.fullmatch(r"(?!adapter|consolidated|\.)[^/\\]+\.safetensors", name))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    label: str
+    """The folder or repository, for messages."""
+    files: Mapping[str, Path]
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Checkpoint":
+        paths = [*folder.glob("*"), *folder.glob("*/config.json"), *folder.glob("*/*.jinja")]
+        found = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
+        return cls(str(folder), {name: found[name] for name in description_files(found) + safetensors_files(found)})
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        if "config.json" not in self.files:
+            raise self.error("it has no config.json")
+        return dict(self.json("config.json"))
+
+    def text(self, name: str) -> str:
+        try:
+            return self.files[name].read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise self.error(f"{name} is incomplete or is not UTF-8") from None
+
+    def json(self, name: str) -> Any:
+        """The file's content. An absent file reads as an empty object."""
+        try:
+            return json.loads(self.text(name)) if name in self.files else {}
+        except json.JSONDecodeError as error:
+            raise self.error(f"{name} is incomplete or damaged ({error})") from None
+
+    def shards(self, names: Collection[str]) -> list[str]:
+        """Which of the files in `names` hold the weights, by the same preference as transformers."""
+        if "model.safetensors" in names:
+            return ["model.safetensors"]
+        available = safetensors_files(names)
+        shards = sorted(set(self.json(_INDEX).get("weight_map", {}).values())) or available
+        if not shards:
+            raise self.error("it has no safetensors weights")
+        for shard in shards:
+            if shard not in available:
+                raise self.error(f"it is incomplete: {shard} is missing")
+        return shards
+
+    def error(self, reason: str) -> ModelFileError:
+        return ModelFileError(f"cannot convert {self.label}: {reason}")

@@ -1,0 +1,73 @@
+"""Writes GGUF as a stream, so that no more than a slice of one tensor is ever in memory."""
+
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from ollama_native.formats.gguf_file import ARRAY, DEFAULT_ALIGNMENT, MAGIC, SCALARS, STRING, Header, TensorInfo
+from ollama_native.formats.stream import Chunks, Stream, read_range
+
+Value: TypeAlias = str | bool | int | float | list[str] | list[int] | list[float]
+"""Numbers get the 32-bit types that llama.cpp asks for: integers are unsigned alone and signed in a list."""
+
+_VERSION = 3
+_UINT32, _INT32, _FLOAT32, _BOOL = 4, 5, 6, 7
+
+
+def encode(value: Value) -> bytes:
+    if isinstance(value, str):
+        return struct.pack("<I", STRING) + _string(value)
+    if not isinstance(value, list):
+        kind = _BOOL if isinstance(value, bool) else _UINT32 if isinstance(value, int) else _FLOAT32
+        return struct.pack(f"<I{SCALARS[kind]}", kind, value)
+    if not value or isinstance(value[0], str):
+        return struct.pack("<IIQ", ARRAY, STRING, len(value)) + b"".join(_string(str(item)) for item in value)
+    kind = _INT32 if isinstance(value[0], int) else _FLOAT32
+    return struct.pack(f"<IIQ{len(value)}{SCALARS[kind]}", ARRAY, kind, len(value), *value)
+
+
+def write(metadata: Mapping[str, bytes], tensors: Sequence[tuple[TensorInfo, Iterable[bytes]]]) -> Stream:
+    """A file of `encode`d metadata and of tensors, each with its data. Their offsets are worked out here."""
+    header = bytearray(MAGIC + struct.pack("<IQQ", _VERSION, len(tensors), len(metadata)))
+    for key, value in metadata.items():
+        header += _string(key) + value
+    offset = 0
+    for tensor, _ in tensors:
+        rank = len(tensor.shape)
+        header += _string(tensor.name) + struct.pack(f"<I{rank}QIQ", rank, *tensor.shape, tensor.type.number, offset)
+        offset += tensor.size + len(_padding(tensor.size))
+    header += _padding(len(header))
+
+    def chunks() -> Chunks:
+        yield bytes(header)
+        for tensor, data in tensors:
+            yield from data
+            yield _padding(tensor.size)
+
+    return Stream(len(header) + offset, chunks())
+
+
+def merge(parts: Sequence[Header]) -> Stream:
+    """The parts of a split model as one file. A whole file is passed on byte for byte, to keep its digest."""
+    if len(parts) == 1:
+        return Stream.of_file(parts[0].path)
+    metadata = {
+        key: value
+        for key, value in parts[0].metadata.encoded.items()
+        if not key.startswith("split.") and key != "general.alignment"
+    }
+    tensors = [
+        (tensor, read_range(part.path, part.data_offset + tensor.offset, tensor.size))
+        for part in parts
+        for tensor in part.tensors
+    ]
+    return write(metadata, tensors)
+
+
+def _string(text: str) -> bytes:
+    data = text.encode()
+    return struct.pack("<Q", len(data)) + data
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % DEFAULT_ALIGNMENT)

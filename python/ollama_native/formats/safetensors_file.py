@@ -1,0 +1,68 @@
+"""Reads safetensors files by rows. The `safetensors` package cannot give BF16 to NumPy, and maps whole files."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from ollama_native.errors import ModelFileError
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "F32": np.dtype("<f4"),
+    "F16": np.dtype("<f2"),
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+}
+
+_MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    path: Path
+    offset: int
+    dtype: str
+    shape: tuple[int, ...]
+
+    def rows(self, start: int, stop: int) -> NDArray[np.float32]:
+        dtype, row_values = DTYPES[self.dtype], math.prod(self.shape[1:])
+        count = (stop - start) * row_values
+        values = np.fromfile(self.path, dtype, count, offset=self.offset + start * row_values * dtype.itemsize)
+        if values.size != count:
+            raise ModelFileError(f"{self.path} is incomplete: it shrank while it was being read")
+        return values.astype(np.float32, copy=False).reshape(-1, *self.shape[1:])
+
+
+def read_tensors(path: Path) -> dict[str, StoredTensor]:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(8)
+        if start == b"version ":
+            raise ModelFileError(f"{path} is incomplete: it is a Git LFS pointer; fetch the file with `git lfs pull`")
+        header_size = int.from_bytes(start, "little")
+        if header_size > _MAX_HEADER_BYTES:
+            raise ModelFileError(f"{path} is not a safetensors file")
+        if size < 8 + header_size:
+            raise ModelFileError(f"{path} is incomplete: it ends within its header; download it again")
+        text = file.read(header_size)
+    try:
+        entries = {name: entry for name, entry in json.loads(text).items() if name != "__metadata__"}
+        tensors = {name: _tensor(path, 8 + header_size, entry) for name, entry in entries.items()}
+        needed = 8 + header_size + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
+    except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+        raise ModelFileError(f"{path} is not a safetensors file: its header is damaged") from None
+    if size < needed:
+        raise ModelFileError(f"{path} is incomplete: it has {size:,} of {needed:,} bytes; download it again")
+    return tensors
+
+
+def _tensor(path: Path, data_offset: int, entry: dict[str, Any]) -> StoredTensor:
+    start, stop = map(int, entry["data_offsets"])
+    dtype, shape = entry["dtype"], tuple(map(int, entry["shape"]))
+    if start < 0 or (dtype in DTYPES and stop - start != math.prod(shape) * DTYPES[dtype].itemsize):
+        raise ValueError("the offsets do not fit the shape")
+    return StoredTensor(path, data_offset + start, dtype, shape)

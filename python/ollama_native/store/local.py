@@ -1,0 +1,97 @@
+"""Models that lie outside the store: GGUF files and safetensors folders."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ollama_native.errors import ModelFileError
+from ollama_native.formats import gguf_file
+from ollama_native.formats.checkpoint import Checkpoint, safetensors_files
+from ollama_native.store import gguf_choice, weights
+from ollama_native.store.draft import Draft
+from ollama_native.store.names import DEFAULT_HOST, DEFAULT_TAG, Name
+from ollama_native.store.weights import Weights
+
+_PATH = re.compile(r"^([./~\\]|[A-Za-z]:[/\\])|\\|/$|\.(gguf|safetensors)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Gguf:
+    parts: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A safetensors checkpoint, and the type that was asked for."""
+
+    path: Path
+    type_name: str | None
+
+    @property
+    def name(self) -> Name:
+        """Where its conversion is kept. The hash tells apart folders of one name."""
+        readable = re.sub(r"[^\w.-]+", "-", self.path.name, flags=re.ASCII).strip(".-")[:60] or "model"
+        unique = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:8]
+        return Name(DEFAULT_HOST, "converted", f"{readable}-{unique}", self.type_name or DEFAULT_TAG)
+
+    def origin(self) -> str:
+        """Changes when a file does. Hashing the weights would cost as much as converting them."""
+        stats = {name: path.stat() for name, path in Checkpoint.in_folder(self.path).files.items()}
+        files = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+        return weights.fingerprint(str(self.path), self.type_name, files)
+
+    def convert(self, draft: Draft) -> Weights:
+        from ollama_native.formats.convert import Converter
+
+        origin = self.origin()
+        if known := weights.made_from(draft.store, origin):
+            return known
+        checkpoint = Checkpoint.in_folder(self.path)
+        converter = Converter(checkpoint)
+        shards = [checkpoint.files[name] for name in converter.shards(checkpoint.files)]
+        return Weights(weights.convert(draft, converter, shards, self.type_name or converter.default_type), origin)
+
+
+def find_local(source: str | os.PathLike[str], directory: Path) -> Gguf | Folder | None:
+    """The model at `source`, which may be relative to `directory`. `None` means that `source` is a name.
+
+    Text that could be either is a path only if a model lies there, so a stray file cannot hide a stored model.
+    """
+    text = os.fspath(source)
+    name = Name.match(text) if isinstance(source, str) else None
+    if not text or (name and name.on_hub):
+        return None
+    surely_path = not isinstance(source, str) or bool(_PATH.search(text))
+    path, tag = directory / os.path.expanduser(text), None
+    if not os.path.exists(path) and ":" in path.name:
+        folder, _, suffix = str(path).rpartition(":")
+        if os.path.isdir(folder):
+            path, tag = Path(folder), None if suffix.lower() == DEFAULT_TAG else suffix
+    if os.path.isfile(path) and path.suffix == ".safetensors":
+        path = path.parent
+    if os.path.isdir(path):
+        found = _in_folder(path, tag)
+        if found is None and (surely_path or name is None):
+            raise ModelFileError(f"{path} has neither GGUF files nor safetensors weights")
+        return found
+    if surely_path or _is_gguf(path) or (name is None and "/" in text):
+        return Gguf(gguf_file.parts(path))
+    return None
+
+
+def _in_folder(folder: Path, tag: str | None) -> Gguf | Folder | None:
+    names = [path.name for path in folder.glob("*")]
+    if safetensors_files(names) or "model.safetensors.index.json" in names:
+        return Folder(folder.resolve(), weights.checked_type(tag) if tag else None)
+    if gguf_choice.gguf_models(names):
+        return Gguf(tuple(folder / name for name in gguf_choice.choose(str(folder), names, tag)))
+    return None
+
+
+def _is_gguf(path: Path) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(gguf_file.MAGIC)) == gguf_file.MAGIC

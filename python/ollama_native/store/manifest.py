@@ -1,0 +1,64 @@
+"""The JSON that lists a model's blobs."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+_IMAGE = "application/vnd.ollama.image."
+MODEL = _IMAGE + "model"
+ADAPTER = _IMAGE + "adapter"
+TEMPLATE = _IMAGE + "template"
+OLD_TEMPLATE = _IMAGE + "prompt"
+SYSTEM = _IMAGE + "system"
+PARAMS = _IMAGE + "params"
+MESSAGES = _IMAGE + "messages"
+LICENSE = _IMAGE + "license"
+CONFIG = "application/vnd.docker.container.image.v1+json"
+_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+
+
+@dataclass(frozen=True)
+class Layer:
+    media_type: str
+    digest: str
+    size: int
+    parent: str = ""
+    """The model that it was inherited from."""
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> "Layer":
+        # The digest becomes a file name.
+        if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", entry["digest"]):
+            raise ValueError("invalid digest")
+        return cls(str(entry["mediaType"]), entry["digest"], int(entry["size"]), str(entry.get("from", "")))
+
+    def to_json(self) -> dict[str, Any]:
+        entry = {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
+        return entry | {"from": self.parent} if self.parent else entry
+
+
+@dataclass(frozen=True)
+class Manifest:
+    config: Layer
+    layers: tuple[Layer, ...]
+
+    @classmethod
+    def decode(cls, data: bytes) -> "Manifest":
+        """Raises `ValueError` if `data` is not a manifest."""
+        try:
+            manifest = json.loads(data)
+            return cls(Layer.from_json(manifest["config"]), tuple(map(Layer.from_json, manifest["layers"] or ())))
+        except (KeyError, TypeError, OverflowError) as error:
+            raise ValueError("not a manifest") from error
+
+    def encode(self) -> bytes:
+        layers = [layer.to_json() for layer in self.layers]
+        return compact({"schemaVersion": 2, "mediaType": _MANIFEST, "config": self.config.to_json(), "layers": layers})
+
+    def of_type(self, *media_types: str) -> list[Layer]:
+        return [layer for layer in self.layers if layer.media_type in media_types]
+
+
+def compact(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()

@@ -1,0 +1,134 @@
+"""Makes the weights layer of a model from GGUF files or a checkpoint."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ollama_native.errors import Error, InvalidRequestError, ModelFileError
+from ollama_native.events import Progress
+from ollama_native.formats import ggml_types, gguf_writer
+from ollama_native.formats.gguf_file import Header, read_header, read_parts
+from ollama_native.store import manifest as media
+from ollama_native.store.draft import Draft
+from ollama_native.store.manifest import Layer, Manifest
+from ollama_native.store.store import Store
+
+if TYPE_CHECKING:
+    from ollama_native.formats.convert import Converter
+
+ORIGIN = "ollama_native_origin"
+"""A key of ours in the config, which Ollama ignores: the fingerprint of what the weights were made from."""
+
+_CONVERTER_VERSION = 1
+"""Raise this when a fix changes what conversion writes, so that the next pull converts again."""
+_ONE_PASS_TYPES = (*ggml_types.FLOATS, "Q8_0")
+
+
+@dataclass(frozen=True)
+class Weights:
+    layer: Layer
+    origin: str = ""
+
+    def config(self, draft: Draft) -> dict[str, Any]:
+        header = read_header(draft.path_of(self.layer))
+        return {
+            "model_format": "gguf",
+            "model_family": header.architecture,
+            "model_families": [header.architecture],
+            "model_type": _parameter_size(header.parameters),
+            "file_type": header.file_type,
+            "architecture": "amd64",
+            "os": "linux",
+            ORIGIN: self.origin,
+        }
+
+
+def fingerprint(*facts: object) -> str:
+    return hashlib.sha256(repr((_CONVERTER_VERSION, *facts)).encode()).hexdigest()
+
+
+def made_from(store: Store, origin: str) -> Weights | None:
+    """Weights with this fingerprint, under whatever name they were stored."""
+    for name in store.names():
+        with suppress(OSError, ValueError):
+            manifest = Manifest.decode(store.manifest_path(name).read_bytes())
+            if store.json_object(manifest.config).get(ORIGIN) == origin:
+                (layer,) = manifest.of_type(media.MODEL)
+                if store.has(layer):
+                    return Weights(Layer(layer.media_type, layer.digest, layer.size), origin)
+    return None
+
+
+def checked_type(text: str) -> str:
+    """The name of a type that weights can be converted to, from a tag in any case."""
+    name = text.upper()
+    if name in _ONE_PASS_TYPES:
+        return name
+    from ollama_native.native import core
+
+    known = list(dict.fromkeys([*_ONE_PASS_TYPES, *core.quantization_types()]))
+    if name not in known:
+        raise InvalidRequestError(f'unknown weight type "{text}"; the types are {", ".join(known)}')
+    return name
+
+
+def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str) -> Layer:
+    if type_name in _ONE_PASS_TYPES:
+        return draft.add(media.MODEL, converter.convert(shards, type_name), Progress(f"converting to {type_name}"))
+    lossless = draft.save(converter.convert(shards, None), draft.new_path(), Progress("converting to GGUF"))
+    return _quantize(draft, read_header(lossless), type_name)
+
+
+def import_gguf(draft: Draft, paths: Sequence[Path], type_name: str | None = None) -> Layer:
+    """Copy a model into the draft as one file, since Ollama cannot load a split one."""
+    draft.report(Progress("parsing GGUF"))
+    parts = read_parts(paths)
+    check_runnable(parts[0])
+    if type_name in (None, parts[0].file_type):
+        return draft.add(media.MODEL, gguf_writer.merge(parts), Progress(f"copying {paths[0].name}"))
+    assert type_name
+    if parts[0].file_type not in ggml_types.FLOATS:
+        raise InvalidRequestError(
+            f"quantization is only supported for F16, BF16 and F32 models, and this one is {parts[0].file_type}"
+        )
+    if len(parts) > 1:
+        parts = [read_header(draft.save(gguf_writer.merge(parts), draft.new_path(), Progress("merging parts")))]
+    return _quantize(draft, parts[0], type_name)
+
+
+def check_runnable(header: Header) -> None:
+    from ollama_native.native import core
+
+    kind = "mmproj" if header.architecture == "clip" else header.metadata.get("general.type", "model")
+    if kind != "model":
+        raise ModelFileError(f"{header.path.name} is not a model, but a GGUF file of type {kind}")
+    if header.architecture not in core.architectures():
+        raise ModelFileError(
+            f'{header.path.name} has the unknown architecture "{header.architecture}"; a newer ollama-native may run it'
+        )
+
+
+def _quantize(draft: Draft, source: Header, type_name: str) -> Layer:
+    from ollama_native.native import core
+
+    draft.report(Progress(f"quantizing {source.file_type} model to {type_name}"))
+    target = draft.new_path()
+    try:
+        core.quantize(str(source.path), str(target), type_name)
+    except (RuntimeError, ValueError) as error:
+        draft.need_room(1 << 20)  # llama.cpp reports a full disk only as a failed stream.
+        raise Error(f"cannot quantize to {type_name}: {error}") from None
+    return draft.adopt(media.MODEL, target)
+
+
+def _parameter_size(count: int) -> str:
+    """As Ollama writes it: 1.7B, 134.52M, 7B."""
+    for unit, suffix, digits in (10**9, "B", 1), (10**6, "M", 2), (10**3, "K", 0):
+        if count >= unit:
+            return f"{count / unit:.{digits if count % unit else 0}f}{suffix}"
+    return str(count)
