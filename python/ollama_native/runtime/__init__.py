@@ -1,0 +1,1 @@
+"""Which models are loaded, where and for how long. A worker imports this package, so it loads nothing by itself."""

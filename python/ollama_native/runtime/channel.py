@@ -1,0 +1,65 @@
+"""What passes between a process and its child: pickles, each after its length.
+
+The parent sends a function that builds a host, then `(id, request, stream)` to submit and `(id,)` to cancel.
+The child answers `(READY, [])` or `(READY, [Failed])` once, and then `(id, events)`.
+"""
+
+import os
+import pickle
+import struct
+from typing import Any
+
+from ollama_native import errors
+from ollama_native.events import Done, Embedded, Failed, Progress
+
+READY = 0
+PULLED = Progress("success")
+
+_LENGTH = struct.Struct("<Q")
+_PIPE_BYTES = 65536
+
+
+def is_last(event: object) -> bool:
+    return isinstance(event, (Done, Embedded, Failed)) or (isinstance(event, Progress) and event == PULLED)
+
+
+def as_error(cause: BaseException) -> errors.Error:
+    """The nearest class of `errors`, which any process can unpickle without importing the native module."""
+    if isinstance(cause, MemoryError):
+        return errors.NotEnoughMemoryError("out of memory; close other programs, or use a smaller model or num_ctx")
+    if not isinstance(cause, errors.Error):
+        return errors.Error(f"{type(cause).__name__}: {cause}")
+    kind = next(kind for kind in type(cause).__mro__ if kind.__module__ == errors.__name__)
+    error: errors.Error = kind(str(cause))
+    error.status_code = cause.status_code
+    return error
+
+
+def frame(message: object) -> bytes:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(data)) + data
+
+
+def write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+class Reader:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._buffer = bytearray()
+
+    def read(self) -> list[Any] | None:
+        """The messages that one system call completes, or `None` once the other side has gone."""
+        data = os.read(self._fd, _PIPE_BYTES)
+        if not data:
+            return None
+        buffer = self._buffer
+        buffer += data
+        messages = []
+        while len(buffer) >= _LENGTH.size and len(buffer) >= (end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]):
+            messages.append(pickle.loads(buffer[_LENGTH.size : end]))
+            del buffer[:end]
+        return messages

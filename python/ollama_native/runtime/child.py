@@ -1,0 +1,132 @@
+"""The program of a child process: build one host and serve the parent's requests until the parent has gone."""
+
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from ollama_native.errors import Error
+from ollama_native.events import Cancel, Failed
+from ollama_native.runtime import channel
+
+# Rendering and tokenising run on these threads, so that a slow request holds up neither cancels nor others.
+_PREPARING_THREADS = 32
+_TIDYING_S = 2.0
+
+
+@dataclass
+class _Job:
+    id: int
+    stream: bool
+    cancel: Cancel | None = None
+    unsent: list[Any] = field(default_factory=list)
+
+
+class _Child:
+    def __init__(self, build: Callable[[], Any], output: int) -> None:
+        self._output = output
+        self._writing = threading.Lock()
+        self._jobs: dict[int, _Job] = {}
+        self._threads = ThreadPoolExecutor(_PREPARING_THREADS)
+        self._host = self._threads.submit(self._build, build)
+
+    def submit(self, job_id: int, request: object, stream: bool) -> None:
+        job = self._jobs[job_id] = _Job(job_id, stream)
+        self._threads.submit(self._start, job, request)
+
+    def cancel(self, job_id: int) -> None:
+        job = self._jobs.pop(job_id, None)
+        if job and job.cancel:
+            job.cancel()
+
+    def close(self) -> None:
+        """Give the host a moment to tidy up, as a pull must."""
+        if self._host.done():
+            self._threads.submit(self._host.result().close).exception(_TIDYING_S)
+
+    def _build(self, build: Callable[[], Any]) -> Any:
+        try:
+            host = build()
+        except BaseException as cause:
+            self._send(channel.READY, [_failure(cause)])
+            os._exit(1)
+        self._send(channel.READY, [])
+        return host
+
+    def _start(self, job: _Job, request: object) -> None:
+        host = self._host.result()
+        if job.id not in self._jobs:
+            return
+        try:
+            job.cancel = cancel = host.submit(request, lambda event: self._deliver(job, event))
+        except BaseException as cause:
+            self._deliver(job, _failure(cause))
+            return
+        if job.id not in self._jobs:  # cancelled while it was being prepared
+            cancel()
+
+    def _deliver(self, job: _Job, event: object) -> None:
+        job.unsent.append(Failed(channel.as_error(event.error)) if isinstance(event, Failed) else event)
+        if channel.is_last(event):
+            self._jobs.pop(job.id, None)
+        elif not job.stream:
+            return
+        events, job.unsent = job.unsent, []
+        self._send(job.id, events)
+
+    def _send(self, job_id: int, events: list[Any]) -> None:
+        # The engine's own thread writes, between steps: a writer thread would wake during the next step and stall
+        # the spinning compute threads. The parent always drains the pipe, whatever its clients do.
+        data = channel.frame((job_id, events))
+        with self._writing:
+            try:
+                channel.write(self._output, data)
+            except OSError:
+                self._jobs.clear()  # The parent has gone, as the main thread is about to find.
+
+
+def _failure(cause: BaseException) -> Failed:
+    if not isinstance(cause, Error):
+        traceback.print_exception(cause)
+    return Failed(channel.as_error(cause))
+
+
+def _messages(fd: int) -> Iterator[Any]:
+    reader = channel.Reader(fd)
+    while (messages := reader.read()) is not None:
+        yield from messages
+
+
+def _exit_with_parent(parent: int) -> NoReturn:
+    """The end of our input is the usual sign, but a fork of the parent can keep that pipe open."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    time.sleep(_TIDYING_S)
+    os._exit(0)
+
+
+def _serve(messages: Iterator[Any], output: int) -> None:
+    child = _Child(next(messages), output)
+    for message in messages:
+        if len(message) == 1:
+            child.cancel(*message)
+        else:
+            child.submit(*message)
+    child.close()
+
+
+def main() -> NoReturn:
+    # Anything that a library prints must stay out of the channel.
+    output = os.dup(1)
+    os.dup2(2, 1)
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    try:
+        _serve(_messages(0), output)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)  # An ordinary exit would wait for a load that is still running.

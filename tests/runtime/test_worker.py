@@ -1,0 +1,209 @@
+import asyncio
+import gc
+import os
+import signal
+import threading
+from contextlib import closing
+from queue import Queue
+
+import pytest
+
+from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError
+from ollama_native.events import Failed, Text
+from ollama_native.options import LoadOptions
+from ollama_native.request import Request
+from ollama_native.runtime.channel import is_last
+from ollama_native.runtime.worker import Worker
+from tests.processes import PATIENCE_S, has_ended, python, wait_until
+from tests.runtime.fakes import DONE, ScriptedModel, spec
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or process groups")
+
+PARENT = """
+import os, sys
+from ollama_native.options import LoadOptions
+from ollama_native.runtime.worker import Worker
+from tests.runtime.fakes import ScriptedModel, spec
+worker = Worker(spec(), LoadOptions(), load=ScriptedModel)
+"""
+
+
+def start(name="model", weights=None, **arguments):
+    return Worker(spec(name, weights), LoadOptions(), load=ScriptedModel, **arguments)
+
+
+@pytest.fixture
+def worker():
+    with closing(start()) as worker:
+        yield worker
+
+
+def submit(worker, prompt, **arguments):
+    events = Queue()
+    cancel = worker.submit(Request(prompt), events.put, **arguments)
+    return events, cancel
+
+
+def finish(events):
+    taken = [events.get(timeout=PATIENCE_S)]
+    while not is_last(taken[-1]):
+        taken.append(events.get(timeout=PATIENCE_S))
+    return taken
+
+
+def ask(worker, prompt, **arguments):
+    return finish(submit(worker, prompt, **arguments)[0])
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_events_arrive_in_order_whatever_the_model_prints(worker, stream):
+    assert ask(worker, "a b c", stream=stream) == [Text("a"), Text("b"), Text("c"), DONE]
+
+
+def test_an_unstreamed_request_sends_nothing_before_its_end(worker):
+    events, cancel = submit(worker, "endless", stream=False)
+    ask(worker, "a")
+    cancel()
+    ask(worker, "a")
+    assert events.empty()
+
+
+def test_messages_larger_than_a_pipe_cross_both_ways_at_once(worker):
+    words = [letter * 1_000_000 for letter in "abcdefgh"]
+    replies = [submit(worker, word)[0] for word in words]
+    assert [finish(events) for events in replies] == [[Text(word), DONE] for word in words]
+
+
+def test_a_cancel_reaches_the_model_and_ends_the_events(worker):
+    events, cancel = submit(worker, "endless")
+    assert events.get(timeout=PATIENCE_S) == Text("started")
+    cancel()
+    cancel()
+    assert ask(worker, "await cancel") == [DONE]
+    worker.close()
+    assert events.empty()
+
+
+def test_slow_preparation_holds_up_nothing_and_can_be_cancelled(worker):
+    _, cancel = submit(worker, "slow")
+    assert ask(worker, "await slow") == [DONE]
+    cancel()
+    assert ask(worker, "release") == [DONE]
+    assert ask(worker, "await cancel") == [DONE]
+
+
+def test_a_load_error_keeps_its_type():
+    with pytest.raises(ModelFileError, match="the file is incomplete"):
+        start("damaged")
+
+
+def test_a_crash_while_loading_reports_the_last_words():
+    with pytest.raises(Error, match=r"exit status 134.*assertion failed: n_tokens > 0"):
+        start("fatal")
+
+
+def test_an_error_of_a_private_class_arrives_as_its_public_one(worker):
+    (failed,) = ask(worker, "refuse")
+    assert type(failed.error) is InvalidRequestError
+    assert (str(failed.error), failed.error.status_code) == ("cannot embed", 501)
+
+
+def test_a_bug_fails_only_its_own_request(worker):
+    pid = worker.pid
+    (failed,) = ask(worker, "bug")
+    assert str(failed.error) == "KeyError: 'oops'"
+    assert ask(worker, "a") == [Text("a"), DONE]
+    assert worker.pid == pid
+
+
+def test_a_crash_fails_the_running_requests_and_the_next_gets_a_new_process(worker):
+    pid = worker.pid
+    running, _ = submit(worker, "endless")
+    running.get(timeout=PATIENCE_S)
+    for (failed,) in (ask(worker, "crash"), finish(running)):
+        assert "assertion failed: n_tokens > 0" in str(failed.error)
+        assert failed.error.status_code == 500
+    assert ask(worker, "a") == [Text("a"), DONE]
+    assert worker.pid != pid
+
+
+def test_a_restart_that_cannot_load_fails_its_requests_and_is_tried_again(tmp_path):
+    weights = tmp_path / "weights"
+    weights.touch()
+    with closing(start("marked", weights)) as worker:
+        weights.unlink()
+        ask(worker, "crash")
+        assert isinstance(ask(worker, "a")[0].error, ModelFileError)
+        weights.touch()
+        assert ask(worker, "a") == [Text("a"), DONE]
+
+
+def test_closing_fails_present_and_future_requests_and_ends_the_process(worker):
+    running, _ = submit(worker, "endless")
+    running.get(timeout=PATIENCE_S)
+    worker.close()
+    assert has_ended(worker.pid)
+    for (failed,) in (finish(running), ask(worker, "a")):
+        assert isinstance(failed.error, ClosedError)
+
+
+def test_a_forgotten_worker_ends_its_process():
+    pid = start().pid
+    gc.collect()
+    assert has_ended(pid)
+
+
+@posix_only
+def test_with_a_loop_events_arrive_on_its_thread_and_a_crash_is_still_reported():
+    async def main():
+        loop, events = asyncio.get_running_loop(), asyncio.Queue()
+        with closing(await asyncio.to_thread(start, loop=loop)) as worker:
+            worker.submit(Request("a"), lambda event: events.put_nowait((event, threading.current_thread())))
+            assert await events.get() == (Text("a"), threading.current_thread())
+            assert isinstance((await asyncio.to_thread(ask, worker, "crash"))[0], Failed)
+            assert await asyncio.to_thread(ask, worker, "b") == [Text("b"), DONE]
+
+    asyncio.run(main())
+
+
+def test_the_child_loads_no_server_library(worker):
+    modules = ask(worker, "modules")[0].text.split()
+    assert not {"pydantic", "starlette", "asyncio"} & set(modules)
+
+
+def test_a_script_that_ends_leaves_no_child_and_says_nothing():
+    with python(PARENT + "print(worker.pid)") as parent:
+        output, errors = parent.communicate()
+    assert (parent.returncode, errors) == (0, "")
+    assert has_ended(int(output))
+
+
+def test_a_killed_parent_leaves_no_child():
+    with python(PARENT + "print(worker.pid, flush=True); sys.stdin.read()") as parent:
+        pid = int(parent.stdout.readline())
+        parent.kill()
+        wait_until(lambda: has_ended(pid))
+
+
+@posix_only
+def test_a_fork_of_a_killed_parent_does_not_keep_the_child_alive():
+    script = PARENT + "if os.fork(): print(worker.pid, flush=True)\nsys.stdin.read(); os._exit(0)"
+    with python(script) as parent:
+        pid = int(parent.stdout.readline())
+        parent.kill()
+        wait_until(lambda: has_ended(pid))
+
+
+@posix_only
+def test_ctrl_c_reaches_the_parent_alone():
+    script = PARENT + (
+        "import queue, signal\n"
+        "from ollama_native.request import Request\n"
+        "signal.signal(signal.SIGINT, lambda *_: None)\n"
+        "print(worker.pid, flush=True); sys.stdin.read()\n"
+        "events = queue.Queue(); worker.submit(Request('a'), events.put); print(events.get().text, worker.pid)"
+    )
+    with python(script, start_new_session=True) as parent:
+        pid = parent.stdout.readline().strip()
+        os.killpg(parent.pid, signal.SIGINT)
+        assert parent.communicate() == (f"a {pid}\n", "")
