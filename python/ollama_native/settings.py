@@ -5,6 +5,7 @@ from pathlib import Path
 
 DEFAULT_CONTEXT_LENGTH = 4096
 DEFAULT_PARALLEL = 16
+DEFAULT_MAX_BODY_BYTES = 32 * 2**20
 
 
 def text(name: str) -> str:
@@ -38,3 +39,12 @@ def num_parallel() -> int:
 
 def debug() -> bool:
     return flag("OLLAMA_DEBUG")
+
+
+def origins() -> list[str]:
+    """Web origins that may call the server, beside the local ones. `*` stands for any text."""
+    return [origin.strip() for origin in text("OLLAMA_ORIGINS").split(",") if origin.strip()]
+
+
+def max_body_bytes() -> int:
+    return count("OLLAMA_NATIVE_MAX_BODY", DEFAULT_MAX_BODY_BYTES)

@@ -1,0 +1,5 @@
+"""The HTTP server: Ollama's routes and OpenAI's, over models that run in worker processes."""
+
+from ollama_native.server.main import serve
+
+__all__ = ["serve"]

@@ -1,0 +1,57 @@
+"""Where the server listens."""
+
+import errno
+import os
+import socket
+from urllib.parse import urlsplit
+
+from ollama_native.errors import Error, InvalidRequestError
+
+_DEFAULT_HOST = "127.0.0.1"
+_DEFAULT_PORTS = {"": 11434, "http": 80, "https": 443}
+
+
+def parse_host(text: str) -> tuple[str, int]:
+    """Read `OLLAMA_HOST`: `[scheme://]host[:port][/path]`, every part optional."""
+    scheme, _, rest = text.rpartition("://")
+    authority = rest.partition("/")[0]
+    if authority.count(":") > 1 and "[" not in authority:
+        authority = f"[{authority}]"
+    try:
+        parts = urlsplit(f"//{authority}")
+        default_port = _DEFAULT_PORTS[scheme.lower()]
+        return parts.hostname or _DEFAULT_HOST, default_port if parts.port is None else parts.port
+    except (KeyError, ValueError):
+        raise InvalidRequestError(f'OLLAMA_HOST is "{text}", but must be an address like 127.0.0.1:11434') from None
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        # IPv4 first, since clients of "localhost" mostly try 127.0.0.1.
+        family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError) as cause:
+        raise InvalidRequestError(f'cannot find the host "{host}" that OLLAMA_HOST names: {cause}') from None
+    try:
+        # asyncio turns off Nagle's algorithm, which would hold tokens back, only if the socket names its protocol.
+        return _bound(socket.socket(family, kind, protocol), address)
+    except OSError as cause:
+        busy = "is a server already running? Stop it, or " if cause.errno == errno.EADDRINUSE else ""
+        raise Error(
+            f"cannot listen on {join(host, port)}: {cause.strerror}; {busy}set OLLAMA_HOST to another address"
+        ) from None
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _bound(listener: socket.socket, address: tuple[object, ...]) -> socket.socket:
+    try:
+        if os.name == "posix":  # On Windows this option would let two servers share the port.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
+    except OSError:
+        listener.close()
+        raise
+    return listener

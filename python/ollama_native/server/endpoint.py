@@ -1,0 +1,137 @@
+"""What every route shares: reading the body, writing replies and errors in a dialect, and noticing a client leave."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from ollama_native import settings
+from ollama_native.errors import Error, InvalidRequestError
+from ollama_native.runtime.channel import as_error
+from ollama_native.wire.decoding import load_json
+from ollama_native.wire.replies import Json
+
+Stream: TypeAlias = AsyncGenerator[list[Json], None]
+"""Each list is what was ready at one moment, and goes out in one write."""
+Handler: TypeAlias = Callable[[bytes], Awaitable[Json | Stream]]
+
+_Parsed = TypeVar("_Parsed")
+
+# Up to here a body is read in about the time that a trip to another thread takes.
+_SMALL_BODY_BYTES = 16384
+_JSON = "application/json; charset=utf-8"
+_log = logging.getLogger(__name__)
+
+
+class _TooLargeError(InvalidRequestError):
+    status_code = 413
+
+
+@dataclass(frozen=True)
+class Dialect:
+    error: Callable[[str, int], Json]
+    """The body for a message and a status. In mid-stream it is the last chunk."""
+    stream_type: bytes
+    chunk: bytes
+    """The framing of one chunk, with `%b` for its JSON."""
+    finished: bytes = b""
+
+
+OLLAMA = Dialect(lambda message, _: {"error": message}, b"application/x-ndjson", b"%b\n")
+
+
+class Endpoint:
+    def __init__(self, handler: Handler, dialect: Dialect) -> None:
+        self._handler = handler
+        self._dialect = dialect
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await _read_body(Request(scope, receive))
+        except ClientDisconnect:
+            return
+        except Error as error:
+            await self._refusal(error)(scope, receive, send)
+            return
+        work = asyncio.create_task(self._answer(body, scope, receive, send))
+        # With the body read, the only message still to come says that the client has gone.
+        leaving = asyncio.ensure_future(receive())
+        leaving.add_done_callback(lambda _: work.cancel())
+        try:
+            await asyncio.wait([work])
+        finally:
+            leaving.cancel()
+
+    async def _answer(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            reply = await self._handler(body)
+            if not isinstance(reply, dict):
+                async with aclosing(reply):
+                    # The status waits for the first chunk, so that an early failure gets its own.
+                    await self._stream(await anext(reply), reply, send)
+                return
+            response = Response(_encode(reply), media_type=_JSON)
+        except Exception as cause:
+            response = self._refusal(cause)
+        await response(scope, receive, send)
+
+    async def _stream(self, first: list[Json], rest: Stream, send: Send) -> None:
+        headers = [(b"content-type", self._dialect.stream_type)]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        try:
+            await send({"type": "http.response.body", "body": self._frame(first), "more_body": True})
+            async for chunks in rest:
+                await send({"type": "http.response.body", "body": self._frame(chunks), "more_body": True})
+            ending = self._dialect.finished
+        except Exception as cause:
+            ending = self._frame([self._explain(cause)[0]])
+        await send({"type": "http.response.body", "body": ending})
+
+    def _frame(self, chunks: list[Json]) -> bytes:
+        return b"".join([self._dialect.chunk % _encode(chunk) for chunk in chunks])
+
+    def _refusal(self, cause: Exception) -> Response:
+        body, status = self._explain(cause)
+        return Response(_encode(body), status, media_type=_JSON)
+
+    def _explain(self, cause: Exception) -> tuple[Json, int]:
+        error = as_error(cause)
+        # A message may quote bytes of a path or a name that are not text.
+        message = str(error).encode(errors="backslashreplace").decode()
+        if error.status_code == 500:
+            _log.error("%s", message, exc_info=None if isinstance(cause, Error) else cause)
+        return self._dialect.error(message, error.status_code), error.status_code
+
+
+async def read(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed:
+    """Translate a JSON body, without holding up other streams for long if it is large."""
+    if len(body) <= _SMALL_BODY_BYTES:
+        return translate(load_json(body))
+    return await asyncio.to_thread(lambda: translate(load_json(body)))
+
+
+async def _read_body(request: Request) -> bytes:
+    limit = settings.max_body_bytes()
+    too_large = _TooLargeError(f"the request body is over {limit} bytes; OLLAMA_NATIVE_MAX_BODY sets that limit")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    parts, size = [], 0
+    async for part in request.stream():
+        size += len(part)
+        if size > limit:
+            raise too_large
+        parts.append(part)
+    return b"".join(parts)
+
+
+def _encode(value: Json) -> bytes:
+    """As Go writes JSON, with the characters that mean something in HTML escaped."""
+    data = to_json(value, inf_nan_mode="null")
+    return data.replace(b"<", b"\\u003c").replace(b">", b"\\u003e").replace(b"&", b"\\u0026")

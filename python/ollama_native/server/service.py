@@ -1,0 +1,120 @@
+"""Runs calls and pulls in child processes, for handlers on the event loop."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, closing
+from functools import partial
+from typing import Generic, TypeVar
+
+from ollama_native.errors import NotFoundError
+from ollama_native.events import Event, Failed, Progress
+from ollama_native.request import ModelSpec
+from ollama_native.runtime.channel import is_last
+from ollama_native.runtime.leases import Runtime
+from ollama_native.runtime.process import ChildProcess
+from ollama_native.runtime.pulls import Puller
+from ollama_native.runtime.worker import Worker
+from ollama_native.server.endpoint import Stream
+from ollama_native.store import Store
+from ollama_native.wire.calls import Call
+from ollama_native.wire.replies import Format, Json, StreamFormat
+
+_Item = TypeVar("_Item")
+
+NOT_FOUND = "model '{}' not found"
+NOT_PULLED = 'model "{}" not found, try pulling it first'
+
+
+class _Inbox(Generic[_Item]):
+    """Takes a request's events on any thread, and hands them to one task."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self._items: list[_Item | Failed] = []
+        self._arrived = asyncio.Event()
+
+    def put(self, item: _Item | Failed) -> None:
+        if threading.get_ident() == self._thread:
+            self._items.append(item)
+            self._arrived.set()
+        else:
+            self._loop.call_soon_threadsafe(self.put, item)
+
+    async def __aiter__(self) -> AsyncIterator[list[_Item]]:
+        """All that has arrived each time, up to the last event. A failure is raised after the events before it."""
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            items, self._items = self._items, []
+            if events := [item for item in items if not isinstance(item, Failed)]:
+                yield events
+            if isinstance(items[-1], Failed):
+                raise items[-1].error
+            if is_last(items[-1]):
+                return
+
+
+class Service:
+    def __init__(self) -> None:
+        self.store = Store()
+        self._runtime = Runtime(partial(Worker, loop=asyncio.get_running_loop()))
+        self._pulls: set[ChildProcess] = set()
+
+    async def answer(self, call: Call, wording: StreamFormat) -> Json | Stream:
+        return self._stream(call, wording) if call.stream else await self.whole(call, wording, NOT_FOUND)
+
+    async def whole(self, call: Call, wording: Format, missing: str) -> Json:
+        async with aclosing(self._events(call, missing)) as batches:
+            return wording.whole([event async for events in batches for event in events])
+
+    async def pull(self, name: str) -> AsyncGenerator[list[Progress], None]:
+        """In a child, because converting takes much memory and quantising runs native code."""
+        inbox: _Inbox[Progress] = _Inbox()
+        process = ChildProcess(Puller, asyncio.get_running_loop())
+        self._pulls.add(process)
+        try:
+            process.submit(name, inbox.put)
+            async for steps in inbox:
+                yield steps
+        finally:
+            self._pulls.remove(process)
+            process.hang_up()
+
+    def close(self) -> None:
+        """End every request with an error, and every child."""
+        for process in self._pulls:
+            process.hang_up()
+        self._runtime.close()
+
+    async def _stream(self, call: Call, wording: StreamFormat) -> Stream:
+        async with aclosing(self._events(call, NOT_FOUND)) as batches:
+            async for events in batches:
+                yield [chunk for event in events for chunk in wording.chunks(event)]
+
+    async def _events(self, call: Call, missing: str) -> AsyncGenerator[list[Event], None]:
+        spec = await asyncio.to_thread(self._resolve, call.model, missing)
+        if call.unloads:
+            await asyncio.to_thread(self._runtime.unload, spec)
+            return
+        with closing(self._runtime.lease(spec, call.load_options(spec), call.keep_alive_s)) as lease:
+            worker = await asyncio.wrap_future(lease.ready)
+            call.mark_loaded()
+            request = call.request_for(spec)
+            if request is None:
+                return
+            inbox: _Inbox[Event] = _Inbox()
+            cancel = worker.submit(request, lease.closing(inbox.put), stream=call.stream)
+            try:
+                async for events in inbox:
+                    yield events
+            finally:
+                cancel()
+
+    def _resolve(self, name: str, missing: str) -> ModelSpec:
+        """Stored names only: a client must not be able to name a path on this machine."""
+        try:
+            return self.store.resolve(name)
+        except NotFoundError:
+            raise NotFoundError(missing.format(name)) from None

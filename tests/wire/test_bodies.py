@@ -1,0 +1,223 @@
+import json
+import re
+
+import ollama
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ollama_native.errors import Error, InvalidRequestError
+from ollama_native.options import LoadOptions
+from ollama_native.request import Message, ModelSpec, Preset, Request, ToolCall
+from ollama_native.server.openai_bodies import CompletionBody, EmbeddingsBody
+from ollama_native.wire.arguments import as_body
+from ollama_native.wire.bodies import ChatBody, EmbedBody, GenerateBody
+from ollama_native.wire.decoding import load_json
+
+HELLO = [{"role": "user", "content": "hi"}]
+
+
+def call(kind, **fields):
+    return kind.parse(load_json(json.dumps({"model": "m", **fields}).encode())).call()
+
+
+def test_every_field_of_generate_reaches_the_request():
+    shared = {"prompt": "p", "suffix": "s", "system": "y", "template": "t", "format": {"type": "null"}, "think": "low"}
+    flags = {"truncate": False, "shift": False}
+    request = call(
+        GenerateBody,
+        **shared,
+        **flags,
+        context=[1, 2],
+        images=["aGk=", "data:image/png;base64,aG\nk="],
+        options={"seed": 1.0, "unknown": 2},
+        logprobs=True,
+    ).request
+    assert request == Request(
+        **shared, **flags, context=(1, 2), images=(b"hi", b"hi"), options={"seed": 1}, top_logprobs=0
+    )
+
+
+def test_every_field_of_a_chat_reaches_the_request():
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"$defs": {"A": {"default": None}}}}}
+    calls = [{"id": "c", "function": {"name": "f", "arguments": {"N": 9007199254740993}}}]
+    messages = [
+        {"role": "Assistant", "content": None, "thinking": "t", "tool_calls": calls},
+        {"role": "tool", "content": "r", "tool_name": "f", "tool_call_id": "c", "images": ["aGk="]},
+    ]
+    assert call(ChatBody, messages=messages, tools=[tool]).request == Request(
+        messages=(
+            Message("assistant", thinking="t", tool_calls=(ToolCall("f", {"N": 9007199254740993}, "c"),)),
+            Message("tool", "r", images=(b"hi",), tool_name="f", tool_call_id="c"),
+        ),
+        tools=(tool,),
+    )
+
+
+def test_keys_match_in_any_case_and_extras_are_ignored():
+    parsed = GenerateBody.parse(load_json(b' {"Model": "m", "PROMPT": "p", "stream": null, "x": 1} tail')).call()
+    assert (parsed.model, parsed.request, parsed.stream) == ("m", Request("p"), True)
+
+
+def test_a_request_overrides_the_presets_load_options_and_carries_the_preset():
+    spec = ModelSpec("m", (), Preset(system="Be brief", options={"num_ctx": 256, "num_batch": 32}))
+    parsed = call(GenerateBody, prompt="p", options={"num_ctx": 512})
+    assert parsed.load_options(spec) == LoadOptions(num_ctx=512, num_batch=32)
+    assert parsed.request_for(spec).preset == spec.preset
+
+
+@pytest.mark.parametrize(
+    ("logprobs", "top", "expected"), [(None, 0, None), (True, 0, 0), (True, 3, 3), (None, 3, 3), (False, 3, None)]
+)
+def test_alternatives_imply_logprobs(logprobs, top, expected):
+    assert call(GenerateBody, prompt="p", logprobs=logprobs, top_logprobs=top).request.top_logprobs == expected
+
+
+def test_openai_fields_reach_the_request():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
+    messages = [
+        {"role": "developer", "content": "s"},
+        {"role": "user", "content": [{"type": "text", "text": "a"}, image, {"type": "text", "text": "b"}]},
+        {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": '{"x": 1}'}}]},
+        {"role": "tool", "tool_call_id": "c", "content": "r"},
+    ]
+    request = call(
+        CompletionBody,
+        messages=messages,
+        tools=[{"type": "function"}],
+        max_tokens=9,
+        max_completion_tokens=5,
+        stop="x",
+        logit_bias={"7": -100},
+        reasoning_effort="minimal",
+        response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "null"}}},
+    ).request
+    assert request == Request(
+        messages=(
+            Message("system", "s"),
+            Message("user", "a\nb", images=(b"hi",)),
+            Message("assistant", tool_calls=(ToolCall("f", {"x": 1}, "c"),)),
+            Message("tool", "r", tool_name="f", tool_call_id="c"),
+        ),
+        tools=({"type": "function"},),
+        format={"type": "null"},
+        think="low",
+        options={"num_predict": 5, "temperature": 1.0, "top_p": 1.0, "stop": ("x",), "logit_bias": {7: -100.0}},
+    )
+
+
+def test_tool_choice_none_hides_the_tools():
+    assert call(CompletionBody, messages=HELLO, tools=[{"type": "function"}], tool_choice="none").request.tools == ()
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "message"),
+    [
+        (GenerateBody, {"prompt": 5}, "prompt: input should be a valid string"),
+        (GenerateBody, {"prompt": "\ud83e"}, "prompt: text has a lone surrogate"),
+        (GenerateBody, {"stream": "false"}, "stream: input should be a valid boolean"),
+        (GenerateBody, {"context": [1, -1]}, "context[1]: "),
+        (GenerateBody, {"images": ["a!"]}, "images[0]: illegal base64 data"),
+        (GenerateBody, {"options": {"stop": ["\udc00"]}}, "options.stop[0]: "),
+        (GenerateBody, {"options": {"top_p": float("nan")}}, "options.top_p: NaN"),
+        (GenerateBody, {"options": {"top_k": "5"}}, 'option "top_k" must be of type integer'),
+        (GenerateBody, {"raw": True, "system": "s"}, "raw mode does not support template, system, or context"),
+        (GenerateBody, {"top_logprobs": 21}, "top_logprobs must be between 0 and 20"),
+        (GenerateBody, {"think": "x"}, 'invalid think value: "x"'),
+        (GenerateBody, {"format": "yaml"}, "invalid format: 'yaml'"),
+        (GenerateBody, {"format": json.loads("[" * 200 + "]" * 200)}, "format: nested more than 100 deep"),
+        (GenerateBody, {"width": 64}, "width"),
+        (GenerateBody, {"_debug_render_only": True}, "_debug_render_only"),
+        (ChatBody, {"model": ""}, "model is required"),
+        (ChatBody, {"messages": ["hi"]}, "messages[0]: input should be an object"),
+        (ChatBody, {"messages": [{"content": ["hi"]}]}, "messages[0].content: "),
+        (EmbedBody, {"input": {"a": 1}}, "invalid input type"),
+        (EmbedBody, {"input": "a", "dimensions": -1}, "dimensions: "),
+        (EmbeddingsBody, {"input": []}, "invalid input"),
+        (EmbeddingsBody, {"input": [7592]}, "send text"),
+        (EmbeddingsBody, {"input": "a", "encoding_format": "hex"}, "encoding_format: "),
+        (CompletionBody, {"messages": []}, "messages: "),
+        (CompletionBody, {"n": 2}, "n must be 1"),
+        (CompletionBody, {"tool_choice": "required"}, "tool_choice"),
+        (CompletionBody, {"functions": [{}]}, "functions"),
+        (CompletionBody, {"max_tokens": 2**40}, "max_tokens: "),
+        (CompletionBody, {"logit_bias": {"a": 1}}, "logit_bias"),
+        (CompletionBody, {"reasoning_effort": "some"}, "reasoning_effort"),
+        (CompletionBody, {"response_format": {"type": "json_schema"}}, "response_format.json_schema: "),
+        (CompletionBody, {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "content[0].type: "),
+        (
+            CompletionBody,
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": "cat.png"}]}]},
+            "image URLs are not supported",
+        ),
+        (
+            CompletionBody,
+            {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}]},
+            "invalid tool call arguments",
+        ),
+    ],
+)
+def test_bad_input_is_refused_by_name(kind, fields, message):
+    with pytest.raises(InvalidRequestError, match=re.escape(message)):
+        call(kind, **{"messages": HELLO, **fields})
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b" ", "missing request body"),
+        (b'{"model":', "not valid JSON"),
+        (b"[]", "must be a JSON object"),
+        (b"[" * 100_000, "nested|not valid JSON"),
+        (b'{"prompt": "\xff"}', "prompt: .* not valid UTF-8"),
+    ],
+    ids=["empty", "cut", "array", "deep", "bytes"],
+)
+def test_a_body_that_is_no_json_object_is_refused(body, message):
+    with pytest.raises(InvalidRequestError, match=message):
+        GenerateBody.parse(load_json(body))
+
+
+KINDS = [GenerateBody, ChatBody, EmbedBody, CompletionBody, EmbeddingsBody]
+KEYS = st.sampled_from(["role", "content", "type", "function", "name", "stop", "seed", "logit_bias", "num_ctx", "1"])
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@given(st.sampled_from([(kind, name) for kind in KINDS for name in kind.model_fields]), VALUES)
+def test_any_value_in_any_field_is_accepted_or_the_clients_fault(place, value):
+    kind, name = place
+    try:
+        call(kind, **{"messages": HELLO, "prompt": "p", "input": "i", name: value})
+        status = 200
+    except Error as error:
+        status = error.status_code
+    assert status in (200, 400, 404)
+
+
+def test_python_arguments_become_what_the_ollama_package_would_send(tmp_path):
+    def add(a: int, b: int = 1):
+        """Add two numbers."""
+
+    picture = tmp_path / "cat.png"
+    picture.write_bytes(b"hi")
+    messages = [
+        ollama.Message(role="user", content="c", images=[ollama.Image(value=b"hi")]),
+        {"role": "user", "images": (picture, str(picture), b"hi", "aGk=")},
+    ]
+    body = as_body({"model": "m", "messages": iter(messages), "options": ollama.Options(seed=3), "tools": [add]})
+    request = ChatBody.parse(body).call().request
+    assert request.messages == (Message("user", "c", images=(b"hi",)), Message("user", images=(b"hi",) * 4))
+    assert request.options == {"seed": 3}
+    function = request.tools[0]["function"]
+    assert (function["name"], function["description"]) == ("add", "Add two numbers.")
+    assert (function["parameters"]["required"], function["parameters"]["properties"]["b"]["type"]) == (["a"], "integer")
+
+
+def test_a_missing_image_file_is_named():
+    with pytest.raises(InvalidRequestError, match=r"cannot read nowhere\.png"):
+        as_body({"model": "m", "images": ["nowhere.png"]})
