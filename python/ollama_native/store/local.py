@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ollama_native.errors import ModelFileError
+from ollama_native.errors import InvalidRequestError, ModelFileError
 from ollama_native.formats import gguf_file
 from ollama_native.formats.checkpoint import Checkpoint, safetensors_files
 from ollama_native.store import gguf_choice, weights
@@ -15,6 +15,7 @@ from ollama_native.store.names import DEFAULT_HOST, DEFAULT_TAG, Name
 from ollama_native.store.weights import Weights
 
 _PATH = re.compile(r"^([./~\\]|[A-Za-z]:[/\\])|\\|/$|\.(gguf|safetensors)$", re.IGNORECASE)
+_HUB = re.compile(r"(https?://)?(hf|huggingface)\.co/", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def find_local(source: str | os.PathLike[str], directory: Path) -> Gguf | Folder
     name = Name.match(text) if isinstance(source, str) else None
     if not text or (name and name.on_hub):
         return None
+    if isinstance(source, str) and _HUB.match(text):
+        raise InvalidRequestError(f"invalid model name {text!r:.120}; a name on the Hub is hf.co/OWNER/NAME[:TAG]")
     surely_path = not isinstance(source, str) or bool(_PATH.search(text))
     path, tag = directory / os.path.expanduser(text), None
     if not os.path.exists(path) and ":" in path.name:

@@ -59,7 +59,7 @@ class Tokenizer:
                 tokens[index], types[index] = text, NORMAL
             elif index not in self.added:  # An added token without a row, often padding, is one that is never used.
                 raise self.checkpoint.error(f"its tokenizer has token {index}, but its weights only {size} tokens")
-        named = {index for role in _ROLES if (index := self.named(role)) is not None}
+        named = {found for role in _ROLES if (found := self.named(role)) is not None}
         for index in (self.added.keys() | named).intersection(range(size)):
             # Fine-tunes often forget to flag markers such as <|im_end|>, which would then show in replies.
             marker = tokens[index].startswith(("<|", "<｜")) and tokens[index].endswith(("|>", "｜>"))

@@ -1,0 +1,181 @@
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NotFoundError
+from ollama_native.formats.gguf_file import read_header
+from ollama_native.request import Message, Preset
+from ollama_native.store import Modelfile, Store, create
+from tests.formats.checkpoints import convert, tiny_llama
+from tests.formats.ggufs import tensors_of, write_gguf
+from tests.store.stores import CONFIG, contents, write_model
+
+
+@pytest.fixture
+def make(store, tmp_path):
+    write_gguf(tmp_path / "model.gguf")
+    return lambda name, text="FROM model.gguf", **more: create(name, Modelfile.parse(text, tmp_path), store, **more)
+
+
+def in_a_process(store, tmp_path, before="", progress="None"):
+    script = (
+        f"import os, sys\nfrom ollama_native.store import *\nfrom ollama_native.errors import Error\n{before}\n"
+        f"try: create('m', Modelfile('model.gguf'), Store(sys.argv[1]), {progress})\n"
+        "except Error as error: print(error)"
+    )
+    command = [sys.executable, "-B", "-c", script, store.root]
+    return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+
+def test_a_created_model_has_ollamas_layout(make, store, tmp_path):
+    events = []
+    text = "FROM model.gguf\nSYSTEM Café\nTEMPLATE {{ .Prompt }}\nPARAMETER stop x\nMESSAGE user Hi\nLICENSE MIT"
+    spec = make("me/Mario:v1", text, progress=events.append)
+    assert spec == store.resolve("me/mario:V1")
+    assert spec.preset == Preset("{{ .Prompt }}", "Café", (Message("user", "Hi"),), {"stop": ("x",)})
+    assert spec.weights[0].read_bytes() == (tmp_path / "model.gguf").read_bytes()
+    manifest = json.loads((store.manifests / "registry.ollama.ai/me/Mario/v1").read_text())
+    kinds = [layer["mediaType"].removeprefix("application/vnd.ollama.image.") for layer in manifest["layers"]]
+    assert sorted(kinds) == ["license", "messages", "model", "params", "system", "template"]
+    named = {layer["digest"].replace(":", "-") for layer in [manifest["config"], *manifest["layers"]]}
+    assert named == {f"sha256-{hashlib.sha256(blob.read_bytes()).hexdigest()}" for blob in store.blobs.iterdir()}
+    assert named == set(os.listdir(store.blobs))
+    assert [event.status for event in events[-2:]] == ["writing manifest", "success"]
+
+
+def test_a_split_model_is_stored_as_one_blob(make, tmp_path):
+    parts = write_gguf(tmp_path / "split" / "m.gguf", parts=3)
+    (blob,) = make("m", f"FROM split/{parts[1].name}").weights
+    assert tensors_of(blob) == tensors_of(*parts)
+    assert make("n", "FROM ./split").weights == (blob,)
+
+
+def test_a_derived_model_shares_weights_and_merges_parameters(make, store):
+    base = make("base", "FROM model.gguf\nSYSTEM a\nTEMPLATE b\nPARAMETER stop x\nPARAMETER top_k 3\nMESSAGE user Hi")
+    child = make("child", 'FROM BASE\nTEMPLATE ""\nPARAMETER stop y\nPARAMETER seed 1')
+    assert child.weights == base.weights
+    assert child.preset == Preset("", "a", base.preset.messages, {"stop": ("y",), "top_k": 3, "seed": 1})
+    assert store.resolve("base") == base
+
+
+def test_what_only_ollama_understands_is_inherited_too(make, store):
+    config = CONFIG | {"renderer": "r"}
+    write_model(store, "registry.ollama.ai/library/base/latest", config, model=b"w", projector=b"p", params={"new": 1})
+    make("child", "FROM base\nPARAMETER seed 1")
+    _, manifest = store.read("child")
+    assert store.json_object(manifest.config)["renderer"] == "r"
+    assert [store.blob_path(layer).read_bytes() for layer in manifest.layers] == [b"w", b"p", b'{"new":1,"seed":1}']
+
+
+def test_replacing_a_model_keeps_its_spelling_and_its_old_blobs(make, store, tmp_path):
+    old = make("Mario")
+    write_gguf(tmp_path / "model.gguf", seed=1)
+    assert make("MARIO").weights != old.weights
+    assert [model.name for model in store.list()] == ["Mario:latest"]
+    assert old.weights[0].exists()
+
+
+def test_a_base_on_the_hub_is_pulled_and_success_comes_once(make, hub):
+    write_gguf(hub.root / "me/repo/m-Q4_K_M.gguf")
+    events = []
+    assert make("m", "FROM hf.co/me/repo\nSYSTEM a", progress=events.append).preset.system == "a"
+    assert [event.status for event in events].index("success") == len(events) - 1
+
+
+@pytest.mark.parametrize("source", ["tiny", "tiny-F16.gguf", "base"])
+def test_quantizing_from_each_kind_of_source(make, store, tmp_path, source):
+    convert(tiny_llama(tmp_path / "tiny", width=256, hidden=256), "F16")
+    make("base", "FROM tiny-F16.gguf")
+    header = read_header(make("small", f"FROM {source}", quantize="q4_k_m").weights[0])
+    assert "Q4_K" in {tensor.type.name for tensor in header.tensors}
+    assert {model.name: model.details["quantization_level"] for model in store.list()} == {
+        "base:latest": "F16",
+        "small:latest": "Q4_K_M",
+    }
+    with pytest.raises(InvalidRequestError, match="only supported for F16, BF16 and F32"):
+        make("smaller", "FROM small", quantize="Q2_K")
+
+
+@pytest.mark.parametrize("keep", [lambda size: size // 2, lambda size: size - 1000, lambda size: 1000, lambda size: 0])
+def test_a_cut_gguf_is_refused_and_registers_nothing(make, store, tmp_path, keep):
+    path = tmp_path / "model.gguf"
+    path.write_bytes(path.read_bytes()[: keep(path.stat().st_size)])
+    with pytest.raises(ModelFileError, match=r"model\.gguf is incomplete"):
+        make("m")
+    assert contents(store) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "error", "message"),
+    [
+        ("FROM ./nope.gguf", {}, NotFoundError, "file not found"),
+        ("FROM nope", {}, NotFoundError, "model 'nope' not found"),
+        ("FROM zebra.gguf", {}, ModelFileError, 'unknown architecture "zebra"'),
+        ("FROM clip.gguf", {}, ModelFileError, "is not a model"),
+        ("FROM model.gguf\nTEMPLATE {{ if }}", {}, InvalidRequestError, "template"),
+        ("FROM model.gguf\nTEMPLATE {% if x %}{{ x['y'] }}{% endif %}", {}, InvalidRequestError, "looks like Jinja"),
+        ("FROM model.gguf", {"quantize": "Q9"}, InvalidRequestError, 'unknown weight type "Q9".*Q4_K_M'),
+    ],
+)
+def test_a_failed_create_leaves_the_store_as_it_was(make, store, tmp_path, text, more, error, message):
+    for architecture in "zebra", "clip":
+        write_gguf(tmp_path / f"{architecture}.gguf", architecture=architecture)
+    spec, before = make("m"), contents(store)
+    with pytest.raises(error, match=message):
+        make("m", text, **more)
+    assert (store.resolve("m"), contents(store)) == (spec, before)
+
+
+def test_a_disk_that_fills_up_while_writing_gives_one_message(make, store, tmp_path):
+    pytest.importorskip("resource")
+    result = in_a_process(store, tmp_path, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))")
+    assert (result.stdout.startswith("not enough disk space"), result.stderr) == (True, "")
+    assert contents(store) == []
+    assert make("m").name == "m:latest"
+
+
+def test_a_store_that_cannot_be_written_gives_one_message(make, tmp_path):
+    with pytest.raises(Error, match="cannot store the model in"):
+        create("m", Modelfile("model.gguf", tmp_path), Store(tmp_path / "model.gguf" / "store"))
+
+
+def test_a_killed_create_stores_nothing_and_is_cleaned_up_later(make, store, tmp_path):
+    assert (
+        in_a_process(store, tmp_path, progress="lambda p: p.status == 'writing manifest' and os._exit(9)").returncode
+        == 9
+    )
+    (draft,) = store.blobs.iterdir()
+    assert (draft.is_dir(), store.list()) == (True, [])
+    os.utime(draft, (0, 0))
+    make("m")
+    assert not draft.exists()
+
+
+def test_a_slow_draft_is_not_taken_for_an_abandoned_one(make, store):
+    def meanwhile(progress):
+        if progress.status == "writing manifest":
+            (draft,) = store.blobs.iterdir()
+            os.utime(draft, (0, 0))
+            make("quick")
+
+    make("slow", "FROM model.gguf\nSYSTEM only here", progress=meanwhile)
+    assert store.resolve("slow").preset.system == "only here"
+
+
+def test_creates_at_the_same_moment_agree_on_one_spelling(make, store):
+    names = ["Mario:a", "mario:b", "MARIO:c", "mArio:d"]
+    barrier = threading.Barrier(len(names), timeout=60)
+    with ThreadPoolExecutor(len(names)) as pool:
+        specs = list(
+            pool.map(
+                lambda name: make(name, progress=lambda p: p.status == "writing manifest" and barrier.wait()), names
+            )
+        )
+    assert len({spec.name.partition(":")[0] for spec in specs}) == 1
+    assert len(store.list()) == len(names)

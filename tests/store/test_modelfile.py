@@ -1,0 +1,128 @@
+import pytest
+
+from ollama_native.errors import InvalidRequestError, NotFoundError
+from ollama_native.request import Message
+from ollama_native.store import Modelfile
+
+TEXT = '''# A waiter
+FROM ./model.gguf
+SYSTEM """Café "Bleu"
+# not a comment
+\tis open.
+"""
+PARAMETER stop "<|end|> "
+PARAMETER stop User:
+PARAMETER temperature 0.5
+PARAMETER num_ctx 512
+PARAMETER use_mmap false
+PARAMETER logit_bias {"7": -2}
+TEMPLATE "{{ .Prompt }}"
+MESSAGE user Is it open? # yes
+MESSAGE assistant """It is."""
+LICENSE One
+LICENSE Two
+'''
+
+
+def expected(directory):
+    return Modelfile(
+        source="./model.gguf",
+        directory=directory,
+        template="{{ .Prompt }}",
+        system='Café "Bleu"\n# not a comment\n\tis open.\n',
+        parameters={
+            "stop": ("<|end|> ", "User:"),
+            "temperature": 0.5,
+            "num_ctx": 512,
+            "use_mmap": False,
+            "logit_bias": {7: -2},
+        },
+        messages=[Message("user", "Is it open? # yes"), Message("assistant", "It is.")],
+        licenses=["One", "Two"],
+    )
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), ("\ufeff", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be")]
+)
+def test_it_does_not_matter_how_the_editor_saved_it(tmp_path, mark, encoding, newline):
+    (tmp_path / "Modelfile").write_bytes((mark + TEXT.replace("\n", newline)).encode(encoding))
+    assert Modelfile.read(tmp_path / "Modelfile") == expected(tmp_path)
+
+
+def test_loose_writing_is_accepted():
+    modelfile = Modelfile.parse("\n  system\tBe brief  \r\nParameter\xa0top_k\t 5\r\n\t# note\nfRoM\xa0base")
+    assert (modelfile.source, modelfile.system, modelfile.parameters) == ("base", "Be brief", {"top_k": 5})
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ('""""Be brief""""', '"Be brief"'),
+        ('"say "hi" twice"  ', 'say "hi" twice'),
+        ('it is 5" wide', 'it is 5" wide'),
+        ('"one  \ntwo"', "one  \ntwo"),
+        ('"""\nFROM other\n"""', "\nFROM other\n"),
+        ('"a\\n\r\nb\u2028c\x0cd"', "a\\n\r\nb\u2028c\x0cd"),
+        ('""', ""),
+        ('""""""', ""),
+    ],
+)
+def test_quotes_keep_everything_between_them(written, value):
+    assert Modelfile.parse(f"SYSTEM ignored\nSYSTEM {written}\nFROM base\n").system == value
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("This model is great", "command must be one of \"from\", .*, not 'This'"),
+        ("ADAPTER ./lora.gguf", "ADAPTER is not supported"),
+        ("FROM projector.gguf", "a second FROM is not supported"),
+        ("SYSTEM", "SYSTEM needs a value"),
+        ("PARAMETER stop", "PARAMETER stop needs a value"),
+        ('SYSTEM """never closed\nmore', "unexpected EOF"),
+        ("MESSAGE User hi", 'message role must be one of "system", "user", or "assistant"'),
+        ("PARAMETER Temperature 1", "unknown parameter 'Temperature'"),
+        ("PARAMETER top_k 1.5", r"invalid int value \[1.5\]"),
+        ("PARAMETER num_ctx 4_096", r"invalid int value \[4_096\]"),
+        ("PARAMETER temperature 0,7", r"invalid float value \[0,7\]"),
+        ("PARAMETER use_mmap maybe", r"invalid bool value \[maybe\]"),
+        ('PARAMETER logit_bias {"1": -1e999}', "invalid JSON value"),
+        ("PARAMETER top_p 7", 'option "top_p" must be between 0 and 1'),
+        ("PARAMETER temperature nan", 'option "temperature" must be'),
+    ],
+)
+def test_an_error_names_its_line(line, message):
+    with pytest.raises(InvalidRequestError, match=rf"^\(line 4\): {message}"):
+        Modelfile.parse(f'FROM base\nSYSTEM """a\nb"""\n{line}\n')
+
+
+def test_from_is_required():
+    with pytest.raises(InvalidRequestError, match="no FROM line"):
+        Modelfile.parse("SYSTEM hello")
+
+
+def test_obsolete_parameters_are_dropped_with_a_warning():
+    modelfile = Modelfile.parse("FROM base\nPARAMETER low_vram true")
+    assert (modelfile.parameters, modelfile.warnings) == ({}, ["parameter low_vram is obsolete and was dropped"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT.encode("cp1252"), r"\(line 3\): the Modelfile is not UTF-8"),
+        (TEXT.encode("utf-16-le"), r"\(line 1\): the Modelfile is not UTF-8"),
+        (b"GGUF\x03\0\0\0", "is not a Modelfile"),
+    ],
+    ids=["cp1252", "utf-16 without a mark", "gguf"],
+)
+def test_other_encodings_are_refused_and_not_guessed(tmp_path, content, message):
+    (tmp_path / "Modelfile").write_bytes(content)
+    with pytest.raises(InvalidRequestError, match=message):
+        Modelfile.read(tmp_path / "Modelfile")
+
+
+def test_a_missing_modelfile_is_named(tmp_path):
+    with pytest.raises(NotFoundError, match=r"file not found: .*Modelfile"):
+        Modelfile.read(tmp_path / "Modelfile")

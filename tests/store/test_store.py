@@ -1,0 +1,153 @@
+import hashlib
+import json
+import os
+
+import pytest
+
+from ollama_native.errors import InvalidRequestError, ModelFileError, NotFoundError
+from ollama_native.request import Message, Preset
+from ollama_native.store import Store
+from ollama_native.store.names import Name
+from tests.formats.ggufs import write_gguf
+from tests.store.stores import write_model
+
+LIBRARY = "registry.ollama.ai/library"
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "shown"),
+    [
+        ("m", f"{LIBRARY}/m/latest", "m:latest"),
+        ("library/m.1:7b-q4_0", f"{LIBRARY}/m.1/7b-q4_0", "m.1:7b-q4_0"),
+        ("me/_m", "registry.ollama.ai/me/_m/latest", "me/_m:latest"),
+        ("localhost:5000/library/m:t", "localhost:5000/library/m/t", "localhost:5000/library/m:t"),
+        ("https://hf.co/Me/M", "hf.co/Me/M/latest", "hf.co/Me/M:latest"),
+    ],
+)
+def test_names_get_ollamas_defaults_and_are_shown_without_them(text, path, shown):
+    assert ("/".join(Name.parse(text)), str(Name.parse(text))) == (path, shown)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "",
+        "..",
+        "../m",
+        "h/../m",
+        "m:..",
+        "/m",
+        "m/",
+        "m:",
+        "a/b/c/d",
+        "a.b/m",
+        "a\\m",
+        "m m",
+        "m\n",
+        "-m",
+        "é",
+        "m" * 81,
+    ],
+)
+def test_invalid_names_are_refused(store, name):
+    with pytest.raises(InvalidRequestError, match="invalid model name"):
+        store.resolve(name)
+
+
+def test_an_empty_store_has_nothing_and_is_not_created_by_reading(store):
+    with pytest.raises(NotFoundError, match=r"^model 'Nope:1b' not found$"):
+        store.resolve("Nope:1b")
+    assert store.list() == []
+    assert not store.root.exists()
+
+
+def test_the_default_store_follows_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
+    assert Store().root == tmp_path
+
+
+def test_a_model_that_ollama_wrote_is_read_whole(store):
+    write_model(
+        store,
+        f"{LIBRARY}/Mario/Latest",
+        system="Café".encode(),
+        license=b"MIT",
+        model=b"weights",
+        prompt=b"{{ .Prompt }}",
+        params={"stop": ["<a>"], "temperature": 1, "penalize_newline": True},
+        messages=[{"role": "user", "content": "Hi"}],
+    )
+    spec = store.resolve("REGISTRY.ollama.ai/library/mario")
+    assert (spec.name, spec.weights[0].read_bytes()) == ("Mario:Latest", b"weights")
+    assert spec.preset == Preset(
+        "{{ .Prompt }}", "Café", (Message("user", "Hi"),), {"stop": ("<a>",), "temperature": 1.0}
+    )
+
+
+def test_a_tag_is_found_under_any_spelling_of_its_model(store):
+    write_model(store, f"{LIBRARY}/M/a", model=b"a")
+    write_model(store, f"{LIBRARY}/m/b", model=b"b")
+    assert [store.resolve(name).weights[0].read_bytes() for name in ("m:A", "M:B")] == [b"a", b"b"]
+
+
+def test_parts_stored_as_layers_come_back_in_order(store, tmp_path):
+    first, second = (path.read_bytes() for path in write_gguf(tmp_path / "m.gguf", parts=2))
+    layers = json.loads(write_model(store, f"{LIBRARY}/m/latest", model=first).read_text())["layers"]
+    path = write_model(store, f"{LIBRARY}/m/latest", model=second)
+    manifest = json.loads(path.read_text())
+    path.write_text(json.dumps(manifest | {"layers": manifest["layers"] + layers}))
+    assert [part.read_bytes() for part in store.resolve("m").weights] == [first, second]
+
+
+def test_the_list_is_newest_first_and_skips_what_is_damaged(store):
+    old = write_model(store, f"{LIBRARY}/a/latest", model=b"12345")
+    os.utime(old, (1e9, 1e9))
+    write_model(store, "hf.co/me/b/Q4_0", model=b"1")
+    for tag, content in {"cut": "{", "odd": "[]", "bare": "{}", ".DS_Store": old.read_text()}.items():
+        (old.parent / tag).write_text(content)
+    (old.parent / "folder").mkdir()
+    newer, older = store.list()
+    assert (newer.name, older.name, older.modified_at.timestamp()) == ("hf.co/me/b:Q4_0", "a:latest", 1e9)
+    assert older.digest == hashlib.sha256(old.read_bytes()).hexdigest()
+    assert older.size == 5 + json.loads(old.read_text())["config"]["size"]
+    assert older.details == {
+        "parent_model": "",
+        "format": "gguf",
+        "family": "llama",
+        "families": ["llama"],
+        "parameter_size": "1B",
+        "quantization_level": "Q4_0",
+    }
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ({}, "no GGUF weights"),
+        ({"model": b"w", "adapter": b"a"}, "LoRA adapter"),
+        ({"model": b"w", "params": b"{"}, "is damaged"),
+        ({"model": b"w", "params": {"top_k": "many"}}, 'option "top_k"'),
+        ({"model": b"w", "messages": [1]}, "is damaged"),
+    ],
+)
+def test_a_model_that_cannot_run_as_stored_says_why(store, layers, message):
+    write_model(store, f"{LIBRARY}/m/latest", **layers)
+    with pytest.raises(ModelFileError, match=message):
+        store.resolve("m")
+
+
+def test_a_cut_blob_is_noticed(store):
+    write_model(store, f"{LIBRARY}/m/latest", model=b"weights")
+    store.resolve("m").weights[0].write_bytes(b"wei")
+    with pytest.raises(ModelFileError, match="missing or incomplete; pull or create it again"):
+        store.resolve("m")
+
+
+def test_a_digest_cannot_name_a_file_outside_the_store(store):
+    path = write_model(store, f"{LIBRARY}/m/latest", model=b"weights")
+    (store.root / "outside").write_bytes(b"weights")
+    manifest = json.loads(path.read_text())
+    manifest["layers"][0]["digest"] = "../outside"
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(ModelFileError, match="is not a manifest"):
+        store.resolve("m")
