@@ -1,0 +1,46 @@
+"""`run`: loads a model in this process, then answers once, embeds or chats."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from ollama_native.cli.answer import Answer, Verbose, print_timings
+from ollama_native.cli.conversation import Conversation
+from ollama_native.errors import InvalidRequestError
+from ollama_native.library import Model
+from ollama_native.progress import terminal_progress
+from ollama_native.store import Store, locate
+
+
+def run_model(name: str, words: Sequence[str], *, verbose: bool, truncate: bool, dimensions: int | None) -> None:
+    with terminal_progress(plain=True) as progress:
+        spec = locate(name, Store(), progress)
+    on_terminal = sys.stdin is not None and sys.stdin.isatty()
+    prompt = _prompt(words, piped=sys.stdin is not None and not on_terminal)
+
+    started = time.perf_counter()
+    with Model(spec) as model:
+        details = Verbose(model.backend, time.perf_counter() - started) if verbose else None
+        if model.is_embedding:
+            if not prompt:
+                raise InvalidRequestError(f'embedding models require input text: ollama-native run {name} "your text"')
+            started = time.perf_counter()
+            [vector] = model.embed([prompt], truncate=truncate, dimensions=dimensions)
+            # Through text, so that a float32 keeps its shortest spelling.
+            print(json.dumps([float(str(value)) for value in vector], separators=(",", ":")), flush=True)
+            if details:
+                print_timings(details, time.perf_counter() - started)
+        elif prompt:
+            Answer(details).show(model.generate(prompt, stream=True))
+        elif on_terminal and not words:
+            Conversation(model, details).run()
+
+
+def _prompt(words: Sequence[str], *, piped: bool) -> str:
+    # Bytes of an argument that are no text arrive as lone surrogates, which no tokenizer takes.
+    parts = [os.fsencode(word) for word in words]
+    if piped:
+        parts.insert(0, sys.stdin.buffer.read())
+    return b" ".join(filter(None, parts)).decode(errors="replace")
