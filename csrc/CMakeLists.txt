@@ -1,0 +1,48 @@
+if(NOT MSVC)
+    add_compile_options(-Wall -Wextra)
+endif()
+if(OLLAMA_NATIVE_SANITIZE)
+    # Our code alone: ggml sizes its graphs by arithmetic on null pointers.
+    add_compile_options(-fsanitize=undefined -fno-sanitize-recover=undefined)
+endif()
+set(upstream "${PROJECT_SOURCE_DIR}/vendor/ggml/llama.cpp")
+
+# The kernels become part of ggml's CPU back end. Each instruction set has a file with flags of its own, and
+# kernels.cpp picks one at run time.
+add_library(kernels OBJECT kernels/kernels.cpp kernels/ggml_buffer.cpp kernels/ggml_nodes.cpp)
+target_include_directories(kernels SYSTEM PRIVATE
+    "${upstream}/ggml/include" "${upstream}/ggml/src" "${upstream}/ggml/src/ggml-cpu")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT MSVC)
+    target_sources(kernels PRIVATE kernels/avx2.cpp kernels/avx512.cpp)
+    target_compile_definitions(kernels PRIVATE OLLAMA_NATIVE_X86)
+    # Every multiply-add is written out, so that results do not depend on what the compiler chooses to fuse.
+    set(avx2 -mavx2 -mfma -mf16c -ffp-contract=off)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+    set_source_files_properties(kernels/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
+    set_source_files_properties(kernels/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+endif()
+target_sources(ggml-cpu PRIVATE $<TARGET_OBJECTS:kernels>)
+
+pybind11_add_module(_core NO_EXTRAS
+    bindings/module.cpp
+    bindings/chat.cpp
+    bindings/context.cpp
+    bindings/guard.cpp
+    bindings/kernels.cpp
+    bindings/media.cpp
+    bindings/model.cpp
+    bindings/quantize.cpp
+    bindings/sampler.cpp
+    bindings/tokenizer.cpp)
+target_include_directories(_core PRIVATE .)
+target_include_directories(_core SYSTEM PRIVATE "${upstream}/src")
+target_link_libraries(_core PRIVATE llama llama-common mtmd)
+
+# Only the module's entry point is exported, so another copy of ggml in the process cannot be mixed with ours.
+if(APPLE)
+    target_link_options(_core PRIVATE -Wl,-exported_symbol,_PyInit__core -Wl,-dead_strip)
+elseif(UNIX)
+    target_link_options(_core PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
+endif()
+
+install(TARGETS _core LIBRARY DESTINATION ollama_native COMPONENT python)

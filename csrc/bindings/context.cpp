@@ -1,0 +1,286 @@
+#include "context.h"
+
+#include <algorithm>
+
+#include "bindings.h"
+#include "guard.h"
+#include "llama-ext.h"
+
+#ifdef _WIN32
+#include <process.h>
+#else
+#include <unistd.h>
+#endif
+
+namespace ollama_native {
+namespace {
+
+// Upstream counts cells in 32 bits and pads the count.
+constexpr int64_t kMostCells = 1 << 30;
+
+bool has_pooling(const Model& model) {
+    char architecture[64] = "", pooling[8] = "0";
+    llama_model_meta_val_str(model.get(), "general.architecture", architecture, sizeof(architecture));
+    const std::string key = std::string(architecture) + ".pooling_type";
+    return llama_model_meta_val_str(model.get(), key.c_str(), pooling, sizeof(pooling)) > 0 && pooling[0] != '0';
+}
+
+}  // namespace
+
+Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads,
+                 bool embeddings)
+    : model_(std::move(model)), n_seq_(n_seq), embeddings_(embeddings), process_id_(getpid()) {
+    check_range("n_ctx", n_ctx, 1, kMostCells);
+    check_range("n_batch", n_batch, 1, n_ctx);
+    check_range("n_seq", n_seq, 1, std::min<int64_t>(n_batch, llama_max_parallel_sequences()));
+    check_range("threads", threads, 1, GGML_MAX_N_THREADS);
+
+    llama_context_params params = llama_context_default_params();
+    params.n_ctx = n_ctx;
+    // Upstream never splits a batch further, so what shares one of our batches is computed together.
+    params.n_batch = params.n_ubatch = n_batch;
+    params.n_seq_max = n_seq;
+    params.n_outputs_max = embeddings ? n_batch : n_seq;
+    params.n_threads = params.n_threads_batch = threads;
+    params.embeddings = embeddings;
+    if (embeddings && !has_pooling(*model_)) {
+        params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
+    }
+    params.kv_unified = true;
+    // A full cache lets a sliding-window model resume from any prefix.
+    params.swa_full = true;
+    params.no_perf = true;
+    params.abort_callback = [](void* flag) { return static_cast<std::atomic<bool>*>(flag)->load(); };
+    params.abort_callback_data = &interrupted_;
+
+    Guard guard;
+    context_.reset(llama_init_from_model(model_->get(), params));
+    if (!context_) {
+        throw_logged("the context could not be created");
+    }
+    if (model_->dry_run()) {
+        return;
+    }
+    batch_.reset(llama_batch_ext_init(context_.get()));
+    // Without a pool, ggml starts its threads anew for every graph. At this level they spin for a few milliseconds,
+    // which covers the gap between two steps, and then sleep.
+    ggml_threadpool_params pool = ggml_threadpool_params_default(threads);
+    pool.poll = 1;
+    pool_.reset(ggml_threadpool_new(&pool));
+    llama_attach_threadpool(context_.get(), pool_.get(), pool_.get());
+}
+
+Context::~Context() {
+    // A forked child has none of the pool's threads, and would wait for ever to join them.
+    if (getpid() != process_id_) {
+        (void)pool_.release();
+        (void)context_.release();
+    }
+}
+
+void Context::check_sequence(llama_seq_id sequence) const { check_range("a sequence id", sequence, 0, n_seq_ - 1); }
+
+void Context::fill(const Batch& batch) {
+    check_range("the size of a batch", batch.size, 1, n_batch());
+    const auto outputs = std::count_if(batch.runs.begin(), batch.runs.end(), [](auto& run) { return run.logits; });
+    check_range("the number of runs with logits", outputs, 0, embeddings_ ? 0 : n_seq_);
+    // Models with learned positions look them up in a table of this size.
+    const int64_t trained = llama_model_n_ctx_train(model_->get());
+    llama_batch_ext_clear(batch_.get());
+    for (const Batch::Run& run : batch.runs) {
+        check_sequence(run.sequence);
+        model_->check_tokens(run.tokens);
+        const int64_t count = run.tokens.size();
+        check_range("a run's position", run.position, 0, (trained > 0 ? trained : kMostCells) - count);
+        for (int64_t i = 0; i < count; ++i) {
+            const int32_t row = llama_batch_ext_add_token(batch_.get(), run.sequence, run.tokens[i]);
+            const llama_pos position = run.position + i;
+            const bool output = embeddings_ || (run.logits && i == count - 1);
+            if (row < 0 || !llama_batch_ext_set_pos(batch_.get(), row, &position) ||
+                !llama_batch_ext_set_output_logits(batch_.get(), row, output)) {
+                throw_logged("llama.cpp refused a token of the batch");
+            }
+        }
+    }
+}
+
+bool Context::process(const Batch& batch) {
+    if (model_->dry_run() || getpid() != process_id_) {
+        throw std::invalid_argument("a context of a dry run, or one inherited through fork, cannot compute");
+    }
+    if (llama_model_has_encoder(model_->get()) && llama_model_has_decoder(model_->get())) {
+        throw std::invalid_argument("encoder-decoder models are not supported");
+    }
+    std::lock_guard lock(mutex_);
+    clear_errors();
+    has_logits_.clear();
+    fill(batch);
+    const int32_t status = llama_process(context_.get(), LLAMA_PROCESS_TYPE_DECODE, batch_.get());
+    if (status == 1) {
+        return false;
+    }
+    if (status != 0) {
+        throw_logged(status == 2 ? "interrupted" : "llama.cpp failed with status " + std::to_string(status));
+    }
+    // A GPU would return at once, and the scheduler sizes its chunks by how long this call takes.
+    llama_synchronize(context_.get());
+    for (const Batch::Run& run : batch.runs) {
+        has_logits_.resize(has_logits_.size() + run.tokens.size());
+        has_logits_.back() = run.logits;
+    }
+    return true;
+}
+
+void Context::copy_logits(int64_t row, std::vector<float>& out) {
+    std::lock_guard lock(mutex_);
+    Guard guard;
+    const bool computed = row >= 0 && row < static_cast<int64_t>(has_logits_.size()) && has_logits_[row];
+    const float* logits = computed ? llama_get_logits_ith(context_.get(), row) : nullptr;
+    if (!logits) {
+        throw std::invalid_argument("row " + std::to_string(row) + " of the last batch has no logits");
+    }
+    out.assign(logits, logits + model_->n_vocab());
+}
+
+std::vector<float> Context::embedding(llama_seq_id sequence) {
+    std::lock_guard lock(mutex_);
+    check_sequence(sequence);
+    const float* values = llama_get_embeddings_seq(context_.get(), sequence);
+    if (!values) {
+        throw std::invalid_argument("sequence " + std::to_string(sequence) + " has no embedding in the last batch");
+    }
+    const bool ranks = llama_pooling_type(context_.get()) == LLAMA_POOLING_TYPE_RANK;
+    return {values, values + (ranks ? llama_model_n_cls_out(model_->get()) : llama_model_n_embd_out(model_->get()))};
+}
+
+bool Context::remove(llama_seq_id sequence, llama_pos start, llama_pos stop) {
+    std::lock_guard lock(mutex_);
+    check_sequence(sequence);
+    check_range("start", start, 0, stop < 0 ? kMostCells : stop);
+    Guard guard;
+    return !cache() || llama_memory_seq_rm(cache(), sequence, start, stop);
+}
+
+void Context::copy(llama_seq_id source, llama_seq_id target) {
+    std::lock_guard lock(mutex_);
+    check_sequence(source);
+    check_sequence(target);
+    if (source == target || !cache() || model_->dry_run()) {
+        throw std::invalid_argument("copying needs a cache and two different sequences");
+    }
+    Guard guard;
+    llama_memory_seq_rm(cache(), target, -1, -1);
+    // Always the whole sequence: some caches abort on a range, and recurrent ones ignore it.
+    llama_memory_seq_cp(cache(), source, target, -1, -1);
+}
+
+bool Context::can_shift() const {
+    // Upstream can only turn rotary positions. It would leave learned ones in the keys, and say nothing.
+    return cache() && llama_memory_can_shift(cache()) && !model_->is_recurrent() &&
+           llama_model_rope_type(model_->get()) != LLAMA_ROPE_TYPE_NONE;
+}
+
+void Context::shift(llama_seq_id sequence, llama_pos start, llama_pos distance) {
+    std::lock_guard lock(mutex_);
+    check_sequence(sequence);
+    check_range("start", start, 0, kMostCells);
+    check_range("distance", distance, 0, start);
+    if (!can_shift()) {
+        throw std::invalid_argument("this model's cache cannot be shifted");
+    }
+    Guard guard;
+    llama_memory_seq_rm(cache(), sequence, start - distance, start);
+    llama_memory_seq_add(cache(), sequence, start, -1, -distance);
+}
+
+std::pair<llama_pos, llama_pos> Context::positions(llama_seq_id sequence) {
+    std::lock_guard lock(mutex_);
+    check_sequence(sequence);
+    const llama_pos last = cache() ? llama_memory_seq_pos_max(cache(), sequence) : -1;
+    return {last < 0 ? 0 : llama_memory_seq_pos_min(cache(), sequence), last + 1};
+}
+
+std::map<std::string, std::tuple<size_t, size_t, size_t>> Context::memory() {
+    std::lock_guard lock(mutex_);
+    std::map<std::string, std::tuple<size_t, size_t, size_t>> devices;
+    for (const auto& [type, use] : llama_get_memory_breakdown(context_.get())) {
+        const ggml_backend_dev_t device =
+            ggml_backend_buft_is_host(type) ? nullptr : ggml_backend_buft_get_device(type);
+        auto& [weights, cache, compute] = devices[device ? ggml_backend_dev_name(device) : "CPU"];
+        weights += use.model;
+        cache += use.context;
+        compute += use.compute;
+    }
+    return devices;
+}
+
+void bind_context(py::module_& module) {
+    py::class_<Batch>(module, "Batch", "Runs of tokens to evaluate together.")
+        .def(py::init<>())
+        .def(
+            "add",
+            [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position, bool logits) {
+                check_range("the length of a run", tokens.size(), 1, kMostCells);
+                self.size += tokens.size();
+                self.runs.push_back({sequence, std::move(tokens), position, logits});
+                return self.size - 1;
+            },
+            "sequence"_a, "tokens"_a, "position"_a, "logits"_a = false,
+            "Add tokens from `position` on. Returns the row of the last, whose logits are kept if asked for.")
+        .def("__len__", [](const Batch& self) { return self.size; });
+
+    py::class_<Context>(module, "Context", py::release_gil_before_calling_cpp_dtor(),
+                        "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
+        .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads,
+                         bool embeddings) {
+                 py::gil_scoped_release released;
+                 return std::make_unique<Context>(std::move(model), n_ctx, n_batch, n_seq, threads, embeddings);
+             }),
+             "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a,
+             "embeddings"_a = false)
+        .def_property_readonly("n_ctx", &Context::n_ctx)
+        .def_property_readonly("n_batch", &Context::n_batch)
+        .def_property_readonly("n_seq", &Context::n_seq)
+        .def_property_readonly("can_shift", &Context::can_shift)
+        .def(
+            "process",
+            // By value, because another thread may add to the batch once the GIL is released.
+            [](Context& self, Batch batch) {
+                py::gil_scoped_release released;
+                return self.process(batch);
+            },
+            "batch"_a, "Evaluate a batch. Returns False, with nothing changed, if the cache has no room for it.")
+        .def("interrupt", &Context::interrupt, "Make the running batch and all later ones fail. For shutting down.")
+        .def(
+            "logits",
+            [](Context& self, int64_t row) {
+                std::vector<float> logits;
+                {
+                    py::gil_scoped_release released;
+                    self.copy_logits(row, logits);
+                }
+                return Array<float>(logits.size(), logits.data());
+            },
+            "row"_a)
+        .def(
+            "embedding",
+            [](Context& self, llama_seq_id sequence) {
+                std::vector<float> values;
+                {
+                    py::gil_scoped_release released;
+                    values = self.embedding(sequence);
+                }
+                return Array<float>(values.size(), values.data());
+            },
+            "sequence"_a, "The pooled vector of a sequence of the last batch, not normalised.")
+        .def("remove", &Context::remove, "sequence"_a, "start"_a = 0, "stop"_a = -1, WithoutGil(),
+             "Drop a range of positions. Returns False if this kind of cache cannot drop a part.")
+        .def("copy", &Context::copy, "source"_a, "target"_a, WithoutGil(), "Make `target` share all cells of `source`.")
+        .def("shift", &Context::shift, "sequence"_a, "start"_a, "distance"_a, WithoutGil(),
+             "Move positions from `start` on back by `distance`, over those there. Shared cells move for all owners.")
+        .def("positions", &Context::positions, "sequence"_a, WithoutGil(),
+             "The first cached position of a sequence, and the one after its last.")
+        .def("memory", &Context::memory, WithoutGil(), "Bytes of weights, cache and compute buffers, by device name.");
+}
+
+}  // namespace ollama_native

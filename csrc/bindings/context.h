@@ -1,0 +1,68 @@
+// A model's cache and compute threads. Calls from several threads take turns.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <tuple>
+
+#include "ggml-cpu.h"
+#include "model.h"
+
+namespace ollama_native {
+
+// Runs of tokens to evaluate together. It is plain data, and is checked by the context that takes it.
+struct Batch {
+    struct Run {
+        llama_seq_id sequence;
+        std::vector<llama_token> tokens;
+        llama_pos position;
+        bool logits;  // of the last token
+    };
+    std::vector<Run> runs;
+    int64_t size = 0;
+};
+
+class Context {
+  public:
+    Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads, bool embeddings);
+    ~Context();
+
+    bool process(const Batch& batch);
+    void interrupt() { interrupted_ = true; }
+    void copy_logits(int64_t row, std::vector<float>& out);
+    std::vector<float> embedding(llama_seq_id sequence);
+
+    bool remove(llama_seq_id sequence, llama_pos start, llama_pos stop);
+    void copy(llama_seq_id source, llama_seq_id target);
+    void shift(llama_seq_id sequence, llama_pos start, llama_pos distance);
+    std::pair<llama_pos, llama_pos> positions(llama_seq_id sequence);
+    bool can_shift() const;
+
+    // Bytes of weights, cache and compute buffers, by the name of the device that holds them.
+    std::map<std::string, std::tuple<size_t, size_t, size_t>> memory();
+    int64_t n_ctx() const { return llama_n_ctx(context_.get()); }
+    int64_t n_batch() const { return llama_n_ubatch(context_.get()); }
+    int64_t n_seq() const { return n_seq_; }
+
+  private:
+    void check_sequence(llama_seq_id sequence) const;
+    void fill(const Batch& batch);
+    llama_memory_t cache() const { return llama_get_memory(context_.get()); }
+
+    template <class T>
+    using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+    std::shared_ptr<Model> model_;
+    const int64_t n_seq_;
+    const bool embeddings_;
+    const long process_id_;
+    Owned<ggml_threadpool> pool_{nullptr, ggml_threadpool_free};
+    llama_context_ptr context_;
+    Owned<llama_batch_ext> batch_{nullptr, llama_batch_ext_free};
+    std::vector<bool> has_logits_;  // for each row of the last batch
+    std::atomic<bool> interrupted_{false};
+    std::mutex mutex_;
+};
+
+}  // namespace ollama_native

@@ -1,0 +1,177 @@
+// Single graph nodes on a chosen kernel set, through the same path as a model's, for tests and benchmarks.
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "bindings.h"
+#include "ggml-cpp.h"
+#include "ggml-cpu.h"
+#include "guard.h"
+#include "kernels/ggml_buffer.h"
+
+namespace ollama_native {
+namespace {
+
+using kernels::KernelSet;
+
+const KernelSet* set_named(const std::string& name) {
+    for (const KernelSet* const* set = kernels::supported(); *set; ++set) {
+        if (name == (*set)->name) {
+            return *set;
+        }
+    }
+    if (name != "off") {
+        throw std::invalid_argument("this CPU has no kernel set called " + name);
+    }
+    return nullptr;
+}
+
+std::vector<std::string> supported_names() {
+    std::vector<std::string> names;
+    for (const KernelSet* const* set = kernels::supported(); *set; ++set) {
+        names.emplace_back((*set)->name);
+    }
+    return names;
+}
+
+void require(bool condition, const char* message) {
+    if (!condition) {
+        throw std::invalid_argument(message);
+    }
+}
+
+class Node {
+  public:
+    static std::unique_ptr<Node> matmul(const Array<uint8_t>& weights, const Array<float>& input,
+                                        const std::string& set_name, int threads) {
+        require(weights.ndim() == 2 && input.ndim() >= 2 && input.shape(input.ndim() - 1) % 32 == 0 &&
+                    weights.shape(1) == input.shape(input.ndim() - 1) / 32 * 34,
+                "weights must be rows of Q8_0 blocks, as wide as the input");
+        auto node = std::unique_ptr<Node>(new Node(threads));
+        const KernelSet* set = set_named(set_name);
+        ggml_tensor* x = node->tensor(GGML_TYPE_F32, input);
+        check_range("the number of rows", weights.shape(0), 1, INT32_MAX);
+        ggml_tensor* w = ggml_new_tensor_2d(node->context_.get(), GGML_TYPE_Q8_0, x->ne[0], weights.shape(0));
+        node->allocate(w, set ? ollama_native_buffer_type() : ggml_backend_cpu_buffer_type());
+        if (set) {
+            kernels::pin(w, set);
+        }
+        ggml_backend_tensor_set(w, weights.data(), 0, ggml_nbytes(w));
+        node->finish(ggml_mul_mat(node->context_.get(), w, x));
+        return node;
+    }
+
+    static std::unique_ptr<Node> attention(const Array<float>& q, const Array<uint16_t>& k, const Array<uint16_t>& v,
+                                           const std::optional<Array<uint16_t>>& mask,
+                                           const std::optional<Array<int32_t>>& cells,
+                                           const std::optional<Array<float>>& sinks, float scale, float softcap,
+                                           const std::string& set_name, int threads) {
+        require(q.ndim() == 4 && k.ndim() == 3 && v.ndim() == 3 && k.size() > 0 && k.shape(0) == v.shape(0) &&
+                    k.shape(1) == v.shape(1) && k.shape(2) == q.shape(3) && q.shape(2) % k.shape(1) == 0,
+                "the shapes of queries, keys and values do not agree");
+        require(!cells || (mask && cells->ndim() == 2 && cells->shape(0) == q.shape(0) &&
+                           std::all_of(cells->data(), cells->data() + cells->size(),
+                                       [&](int32_t cell) { return cell < k.shape(0); })),
+                "cells needs a mask, and for each slice a list of indexes into the keys");
+        require(!mask || (mask->ndim() == 4 && mask->shape(0) == q.shape(0) && mask->shape(1) == 1 &&
+                          mask->shape(2) == q.shape(1) && mask->shape(3) == (cells ? cells->shape(1) : k.shape(0))),
+                "the mask's shape does not agree with the others");
+        require(!sinks || (sinks->ndim() == 1 && sinks->size() == q.shape(2)), "each head needs one sink");
+
+        auto node = std::unique_ptr<Node>(new Node(threads));
+        ggml_context* context = node->context_.get();
+        const auto by_head = [&](ggml_tensor* tensor) { return ggml_permute(context, tensor, 0, 2, 1, 3); };
+        ggml_tensor* queries = by_head(node->tensor(GGML_TYPE_F32, q));
+        ggml_tensor* keys = by_head(node->tensor(GGML_TYPE_F16, k));
+        ggml_tensor* values = by_head(node->tensor(GGML_TYPE_F16, v));
+        ggml_tensor* bias = mask ? node->tensor(GGML_TYPE_F16, *mask) : nullptr;
+        ggml_tensor* out = cells ? ggml_flash_attn_ext_rows(context, queries, keys, values, bias,
+                                                            node->tensor(GGML_TYPE_I32, *cells), scale, 0, softcap)
+                                 : ggml_flash_attn_ext(context, queries, keys, values, bias, scale, 0, softcap);
+        if (sinks) {
+            ggml_flash_attn_ext_add_sinks(out, node->tensor(GGML_TYPE_F32, *sinks));
+        }
+        node->finish(out);
+        kernels::pin(out, set_named(set_name));
+        return node;
+    }
+
+    // Keeps the GIL, which makes threads take turns.
+    void run() {
+        ggml_cplan plan = ggml_graph_plan(graph_, threads_, pool_.get());
+        scratch_.resize(plan.work_size);
+        plan.work_data = scratch_.data();
+        ggml_graph_compute(graph_, &plan);
+    }
+
+    Array<float> result() const {
+        const std::vector<int64_t> shape{out_->ne[3], out_->ne[2], out_->ne[1], out_->ne[0]};
+        return Array<float>(shape, static_cast<const float*>(out_->data));
+    }
+
+  private:
+    explicit Node(int threads) : context_(ggml_init({1 << 20, nullptr, true})), threads_(threads) {
+        check_range("threads", threads, 1, GGML_MAX_N_THREADS);
+        ggml_threadpool_params params = ggml_threadpool_params_default(threads);
+        params.poll = 1;
+        pool_.reset(ggml_threadpool_new(&params));
+    }
+
+    // A buffer for each tensor, so that the address sanitizer sees its ends.
+    void allocate(ggml_tensor* tensor, ggml_backend_buffer_type_t type) {
+        ggml_backend_buffer_t buffer =
+            ggml_backend_buft_alloc_buffer(type, ggml_backend_buft_get_alloc_size(type, tensor));
+        if (!buffer) {
+            throw std::bad_alloc();
+        }
+        buffers_.emplace_back(buffer);
+        ggml_backend_tensor_alloc(buffer, tensor, ggml_backend_buffer_get_base(buffer));
+    }
+
+    ggml_tensor* tensor(ggml_type type, const py::array& array) {
+        require(array.ndim() <= GGML_MAX_DIMS && array.size() > 0, "an array is empty or has too many dimensions");
+        std::vector<int64_t> shape(array.shape(), array.shape() + array.ndim());
+        std::reverse(shape.begin(), shape.end());
+        ggml_tensor* made = ggml_new_tensor(context_.get(), type, shape.size(), shape.data());
+        allocate(made, ggml_backend_cpu_buffer_type());
+        std::memcpy(made->data, array.data(), array.nbytes());
+        return made;
+    }
+
+    void finish(ggml_tensor* out) {
+        allocate(out_ = out, ggml_backend_cpu_buffer_type());
+        // All bits set is a NaN, so an output that is never written shows.
+        std::memset(out->data, 0xFF, ggml_nbytes(out));
+        graph_ = ggml_new_graph(context_.get());
+        ggml_build_forward_expand(graph_, out);
+    }
+
+    ggml_context_ptr context_;
+    int threads_;
+    std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool_{nullptr, ggml_threadpool_free};
+    std::vector<ggml_backend_buffer_ptr> buffers_;
+    std::vector<uint8_t> scratch_;
+    ggml_tensor* out_ = nullptr;
+    ggml_cgraph* graph_ = nullptr;
+};
+
+}  // namespace
+
+void bind_kernels(py::module_& module) {
+    module.def("kernel_sets", supported_names, "The sets of our kernels that this CPU can run, fastest first.");
+    module.def(
+        "active_kernels", [] { return std::string(kernels::active() ? kernels::active()->name : "off"); },
+        "The set that models use, or 'off'.");
+    py::class_<Node>(module, "Node", "One operation on one of `kernel_sets()`, or on upstream's kernel for 'off'.")
+        .def_static("matmul", &Node::matmul, "weights"_a, "input"_a, py::kw_only(), "kernels"_a, "threads"_a,
+                    "`input` [..., width] times the transpose of `weights`, which are rows of Q8_0 blocks.")
+        .def_static("attention", &Node::attention, "queries"_a, "keys"_a, "values"_a, py::kw_only(),
+                    "mask"_a = py::none(), "cells"_a = py::none(), "sinks"_a = py::none(), "scale"_a, "softcap"_a = 0.0,
+                    "kernels"_a, "threads"_a,
+                    "Queries are [slice, token, head, width], keys and values [cell, head, width], the mask "
+                    "[slice, 1, token, column] and cells [slice, column]. Half floats are passed as their bits.")
+        .def("run", &Node::run)
+        .def("result", &Node::result, "The output of the last `run`, in four dimensions.");
+}
+
+}  // namespace ollama_native

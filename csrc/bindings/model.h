@@ -1,0 +1,30 @@
+// A model's weights and vocabulary. Everything that uses them shares ownership, so none can outlive them.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "llama-cpp.h"
+
+namespace ollama_native {
+
+class Model {
+  public:
+    Model(const std::vector<std::string>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run);
+
+    llama_model* get() const { return model_.get(); }
+    const llama_vocab* vocab() const { return llama_model_get_vocab(get()); }
+    int32_t n_vocab() const { return llama_vocab_n_tokens(vocab()); }
+    // Whether its state is one summary of a sequence, in some layers at least, and not a cell for each token.
+    bool is_recurrent() const { return llama_model_is_recurrent(get()) || llama_model_is_hybrid(get()); }
+    // Only the metadata is loaded: enough to measure memory, not to compute.
+    bool dry_run() const { return dry_run_; }
+    void check_tokens(const std::vector<llama_token>& tokens) const;
+
+  private:
+    llama_model_ptr model_;
+    bool dry_run_;
+};
+
+}  // namespace ollama_native

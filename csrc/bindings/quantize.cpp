@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "bindings.h"
+#include "guard.h"
+#include "llama.h"
+
+namespace ollama_native {
+namespace {
+
+#define TYPE(name) {#name, LLAMA_FTYPE_MOSTLY_##name}
+// The smallest IQ types are left out, because they need an importance matrix.
+const std::vector<std::pair<std::string, llama_ftype>> kTypes = {
+    {"F32", LLAMA_FTYPE_ALL_F32},
+    TYPE(F16),
+    TYPE(BF16),
+    TYPE(Q8_0),
+    TYPE(Q6_K),
+    TYPE(Q5_K_M),
+    TYPE(Q5_K_S),
+    TYPE(Q5_1),
+    TYPE(Q5_0),
+    TYPE(Q4_K_M),
+    TYPE(Q4_K_S),
+    TYPE(Q4_1),
+    TYPE(Q4_0),
+    TYPE(IQ4_NL),
+    TYPE(IQ4_XS),
+    TYPE(Q3_K_L),
+    TYPE(Q3_K_M),
+    TYPE(Q3_K_S),
+    TYPE(IQ3_M),
+    TYPE(IQ3_S),
+    TYPE(Q2_K),
+};
+#undef TYPE
+
+// Upstream's default holds up to 8 GiB of a tensor's rows at once.
+constexpr size_t kBufferBytes = 64 << 20;
+
+std::vector<std::string> type_names() {
+    std::vector<std::string> names;
+    for (const auto& [name, type] : kTypes) {
+        names.push_back(name);
+    }
+    return names;
+}
+
+void quantize(const std::string& source, const std::string& target, const std::string& type_name, int n_threads) {
+    const auto type = std::find_if(kTypes.begin(), kTypes.end(), [&](auto& each) { return each.first == type_name; });
+    if (type == kTypes.end()) {
+        throw std::invalid_argument("unknown quantisation type " + type_name);
+    }
+    check_range("n_threads", n_threads, 0, GGML_MAX_N_THREADS);
+    // Writing would cut the mapped source from under the reader.
+    if (std::error_code absent; std::filesystem::equivalent(source, target, absent)) {
+        throw std::invalid_argument("a file cannot be quantised onto itself");
+    }
+    llama_model_quantize_params params = llama_model_quantize_default_params();
+    params.ftype = type->second;
+    params.nthread = n_threads;
+    params.max_buf_size = kBufferBytes;
+    Guard guard;
+    if (llama_model_quantize(source.c_str(), target.c_str(), &params) != 0) {
+        throw_logged("the model could not be quantised");
+    }
+}
+
+}  // namespace
+
+void bind_quantize(py::module_& module) {
+    module.def("quantization_types", type_names);
+    module.def("quantize", quantize, "source"_a, "target"_a, "type_name"_a, "n_threads"_a = 0, WithoutGil(),
+               "Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.");
+}
+
+}  // namespace ollama_native

@@ -1,0 +1,272 @@
+// Attention over a half-float cache, for any instruction set.
+//
+// All queries that read one head of the cache, whether they are tokens or grouped heads, form the rows of two small
+// float products for each tile of columns. A tile is widened and transposed once for all of them.
+//
+// One token and many take the same steps. A score is summed in order of dimension and an output in order of column,
+// and the running maximum is a whole power of two, so rescaling by it rounds nothing. A row's result therefore does
+// not depend on the other rows, nor on masked columns between its own.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+
+#include "kernels.h"
+#include "unroll.h"
+
+namespace ollama_native::kernels {
+namespace {
+
+// With heads 64 wide, a tile of keys or values takes 16 KiB: half of the smallest L1 cache.
+constexpr int64_t kTileColumns = 64;
+constexpr int kTileRows = 6;
+constexpr uint16_t kHiddenHalf = 0xFC00;  // minus infinity
+constexpr float kLog2E = 1.44269504f;
+
+size_t attention_scratch(int64_t key_width, int64_t value_width) {
+    return kTileColumns * (key_width + value_width + kTileRows) + kAttentionRows * value_width;
+}
+
+// 2 to the power of (x - whole), where `whole` is an integer of at least x. Tiny results become zero.
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats exp2_below(typename Isa::Floats x, typename Isa::Floats whole) {
+    const auto nearest = Isa::round(x);
+    const auto fraction = x - nearest;
+    // Interpolates 2^f at the Chebyshev nodes of [-1/2, 1/2], to a relative error of 1e-7.
+    auto power = Isa::splat(1.339086336e-3f);
+    for (const float coefficient : {9.676031918e-3f, 5.550357114e-2f, 2.402210749e-1f, 6.931471880e-1f, 1.000000075f}) {
+        power = Isa::fma(power, fraction, Isa::splat(coefficient));
+    }
+    const auto exponent = nearest - whole;
+    // The bound also keeps the products that follow clear of denormals, which are slow.
+    return Isa::zero_where_less(exponent, Isa::splat(-80), Isa::times_power_of_two(power, exponent));
+}
+
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats tanh(typename Isa::Floats x) {
+    const auto one = Isa::splat(1);
+    const auto decay = exp2_below<Isa>(Isa::abs(x) * Isa::splat(-2 * kLog2E), Isa::splat(0));
+    return Isa::with_sign_of((one - decay) / (one + decay), x);
+}
+
+// out[r][column...] (+)= left[r][k] * right[k][column...], summed over k in order, for kVectors vectors of columns.
+template <class Isa, int kRows, int kVectors, bool kAdd>
+ALWAYS_INLINE void product_tile(const float* const* left, const float* right, int64_t depth, int64_t columns,
+                                float* const* out, int64_t column) {
+    typename Isa::Floats sums[kRows][kVectors];
+    const float* rows[kRows];
+    unroll<kRows>([&](auto r) INLINED {
+        rows[r] = left[r];
+        unroll<kVectors>(
+            [&](auto v) INLINED { sums[r][v] = kAdd ? Isa::load(out[r] + column + v * Isa::kLanes) : Isa::splat(0); });
+    });
+    right += column;
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k, right += columns) {
+        typename Isa::Floats line[kVectors];
+        unroll<kVectors>([&](auto v) INLINED { line[v] = Isa::load(right + v * Isa::kLanes); });
+        unroll<kRows>([&](auto r) INLINED {
+            const auto factor = Isa::splat(rows[r][k]);
+            unroll<kVectors>([&](auto v) INLINED { sums[r][v] = Isa::fma(factor, line[v], sums[r][v]); });
+        });
+    }
+    unroll<kRows>([&](auto r) INLINED {
+        unroll<kVectors>([&](auto v) INLINED { Isa::store(out[r] + column + v * Isa::kLanes, sums[r][v]); });
+    });
+}
+
+template <class Isa, int kRows, bool kAdd>
+__attribute__((noinline)) void product(const float* const* left, const float* right, int64_t depth, int64_t columns,
+                                       float* const* out) {
+    // Fewer rows take more columns at once, so that there are always enough sums to keep the multipliers busy.
+    constexpr int kFits = Isa::kSumRegisters / kRows;
+    constexpr int kVectors = kFits >= 8 && Isa::kLanes == 8 ? 8 : kFits >= 4 ? 4 : 2;
+    int64_t column = 0;
+    for (; column + kVectors * Isa::kLanes <= columns; column += kVectors * Isa::kLanes) {
+        product_tile<Isa, kRows, kVectors, kAdd>(left, right, depth, columns, out, column);
+    }
+    for (; column < columns; column += Isa::kLanes) {
+        product_tile<Isa, kRows, 1, kAdd>(left, right, depth, columns, out, column);
+    }
+}
+
+template <class Isa>
+class AttentionPass {
+  public:
+    explicit AttentionPass(const Attention& attention)
+        : job_(attention),
+          keys_(job_.scratch),
+          values_(keys_ + kTileColumns * job_.key_width),
+          scores_(values_ + kTileColumns * job_.value_width),
+          outputs_(scores_ + kTileColumns * kTileRows) {}
+
+    void run() {
+        std::memset(outputs_, 0, job_.rows * job_.value_width * sizeof(float));
+        for (int64_t row = 0; row < job_.rows; ++row) {
+            // A sink is a column without a value, seen before all others.
+            const float sink = job_.queries[row].sink ? *job_.queries[row].sink * kLog2E : -INFINITY;
+            maximum_[row] = __builtin_ceilf(sink);
+            total_[row] = sink == -INFINITY ? 0.0 : __builtin_exp2(sink - maximum_[row]);
+        }
+        for (int64_t first = 0; first < job_.columns; first += kTileColumns) {
+            if (const uint64_t visible = find_rows(first)) {
+                load_tile(first, visible);
+                for (int64_t done = 0; done < active_count_; done += kTileRows) {
+                    with_constant<kTileRows>(smaller<int64_t>(kTileRows, active_count_ - done),
+                                             [&](auto rows) { this->template add_tile<rows>(active_ + done, first); });
+                }
+            }
+        }
+        for (int64_t row = 0; row < job_.rows; ++row) {
+            const auto inverse = Isa::splat(total_[row] == 0 ? 0.0f : 1.0f / static_cast<float>(total_[row]));
+            for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
+                Isa::store(job_.queries[row].out + i, Isa::load(outputs_ + row * job_.value_width + i) * inverse);
+            }
+        }
+    }
+
+  private:
+    // A row's mask over a whole tile. Where it has none, or the columns end first, it is written into `spare`.
+    const uint16_t* tile_mask(int64_t row, int64_t first, uint16_t (&spare)[kTileColumns]) const {
+        const uint16_t* mask = job_.queries[row].mask;
+        if (mask && first + kTileColumns <= job_.columns) {
+            return mask + first;
+        }
+        for (int64_t i = 0; i < kTileColumns; ++i) {
+            spare[i] = first + i >= job_.columns ? kHiddenHalf : mask ? mask[first + i] : 0;
+        }
+        return spare;
+    }
+
+    // Lists the rows that see any of this tile, and returns a bit for each column that any row sees.
+    uint64_t find_rows(int64_t first) {
+        uint64_t any = 0;
+        uint64_t visible = 0;
+        active_count_ = 0;
+        for (int64_t row = 0; row < job_.rows; ++row) {
+            if (row == 0 || job_.queries[row].mask != job_.queries[row - 1].mask) {
+                uint16_t spare[kTileColumns];
+                visible = ~Isa::halves_equal(tile_mask(row, first, spare), kHiddenHalf);
+            }
+            if (visible) {
+                active_[active_count_++] = row;
+                any |= visible;
+            }
+        }
+        return any;
+    }
+
+    int64_t cell(int64_t column) const {
+        return column >= job_.columns ? -1 : job_.cells ? job_.cells[column] : column;
+    }
+
+    static void prefetch(const uint8_t* row, int64_t width) {
+        for (int64_t offset = 0; offset < 2 * width; offset += 64) {
+            __builtin_prefetch(row + offset, 0, 2);
+        }
+    }
+
+    // Widens the tile's values as they lie and its keys transposed. Hidden cells may hold anything, and are not read.
+    void load_tile(int64_t first, uint64_t visible) {
+        depth_ = kTileColumns - __builtin_clzll(visible);
+        for (int64_t base = 0; base < kTileColumns; base += Isa::kLanes) {
+            const uint16_t* keys[Isa::kLanes];
+            for (int64_t lane = 0; lane < Isa::kLanes; ++lane) {
+                const int64_t column = base + lane;
+                // A head's cells lie a whole token apart, too far for the hardware to see a pattern.
+                if (const int64_t ahead = cell(first + column + 16); ahead >= 0) {
+                    prefetch(job_.keys + ahead * job_.key_stride, job_.key_width);
+                    prefetch(job_.values + ahead * job_.value_stride, job_.value_width);
+                }
+                const int64_t index = visible >> column & 1 ? cell(first + column) : -1;
+                keys[lane] =
+                    index < 0 ? nullptr : reinterpret_cast<const uint16_t*>(job_.keys + index * job_.key_stride);
+                const auto* value =
+                    index < 0 ? nullptr : reinterpret_cast<const uint16_t*>(job_.values + index * job_.value_stride);
+                for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
+                    Isa::store(values_ + column * job_.value_width + i,
+                               value ? Isa::load_halves(value + i) : Isa::splat(0));
+                }
+            }
+            for (int64_t i = 0; i < job_.key_width; i += Isa::kLanes) {
+                typename Isa::Floats square[Isa::kLanes];
+                unroll<Isa::kLanes>([&](auto lane) INLINED {
+                    square[lane] = keys[lane] ? Isa::load_halves(keys[lane] + i) : Isa::splat(0);
+                });
+                Isa::transpose(square);
+                unroll<Isa::kLanes>(
+                    [&](auto lane) INLINED { Isa::store(keys_ + (i + lane) * kTileColumns + base, square[lane]); });
+            }
+        }
+    }
+
+    template <int kRows>
+    void add_tile(const int64_t* rows, int64_t first) {
+        const float* queries[kRows];
+        float* scores[kRows];
+        float* outputs[kRows];
+        for (int r = 0; r < kRows; ++r) {
+            queries[r] = job_.queries[rows[r]].query;
+            scores[r] = scores_ + r * kTileColumns;
+            outputs[r] = outputs_ + rows[r] * job_.value_width;
+        }
+        product<Isa, kRows, false>(queries, keys_, job_.key_width, kTileColumns, scores);
+        for (int r = 0; r < kRows; ++r) {
+            weigh(rows[r], first, scores[r], outputs[r]);
+        }
+        product<Isa, kRows, true>(scores, values_, depth_, job_.value_width, outputs);
+    }
+
+    // Turns a row's scores into weights relative to its running maximum, and rescales what it has summed so far.
+    void weigh(int64_t row, int64_t first, float* scores, float* output) {
+        constexpr int kVectors = kTileColumns / Isa::kLanes;
+        uint16_t spare[kTileColumns];
+        const uint16_t* mask = tile_mask(row, first, spare);
+        typename Isa::Floats logits[kVectors];
+        auto largest = Isa::splat(-INFINITY);
+        unroll<kVectors>([&](auto v) INLINED {
+            auto score = Isa::load(scores + v * Isa::kLanes) * Isa::splat(job_.scale);
+            if (job_.softcap != 0) {
+                score = tanh<Isa>(score * Isa::splat(1 / job_.softcap)) * Isa::splat(job_.softcap);
+            }
+            logits[v] = (score + Isa::load_halves(mask + v * Isa::kLanes)) * Isa::splat(kLog2E);
+            largest = Isa::max(largest, logits[v]);
+        });
+        if (const float maximum = __builtin_ceilf(Isa::largest(largest)); maximum > maximum_[row]) {
+            const float fall = maximum_[row] - maximum;
+            const auto factor =
+                Isa::times_power_of_two(Isa::splat(fall < -80 ? 0 : 1), Isa::splat(fall < -80 ? 0 : fall));
+            for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
+                Isa::store(output + i, Isa::load(output + i) * factor);
+            }
+            total_[row] *= factor[0];
+            maximum_[row] = maximum;
+        }
+        const auto maximum = Isa::splat(maximum_[row]);
+        unroll<kVectors>([&](auto v) INLINED {
+            logits[v] = exp2_below<Isa>(logits[v], maximum);
+            Isa::store(scores + v * Isa::kLanes, logits[v]);
+        });
+        // Which lane a column falls in depends on the other rows. In doubles, that order is lost in the last rounding.
+        total_[row] += Isa::sum_as_doubles(logits);
+    }
+
+    const Attention& job_;
+    float* const keys_;              // [key_width][kTileColumns]
+    float* const values_;            // [kTileColumns][value_width]
+    float* const scores_;            // [kTileRows][kTileColumns]
+    float* const outputs_;           // [rows][value_width]
+    float maximum_[kAttentionRows];  // of the logits in base 2, rounded up
+    double total_[kAttentionRows];
+    int64_t active_[kAttentionRows];
+    int64_t active_count_ = 0;
+    int64_t depth_ = 0;  // the tile's columns, up to the last visible one
+};
+
+template <class Isa>
+void attend(const Attention& attention) {
+    AttentionPass<Isa>(attention).run();
+}
+
+}  // namespace
+}  // namespace ollama_native::kernels

@@ -1,0 +1,173 @@
+#include "ggml_buffer.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <string_view>
+
+#include "ggml-backend-impl.h"
+#include "ggml-cpu.h"
+#include "ggml_nodes.h"
+#include "traits.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace ollama_native::kernels {
+namespace {
+
+std::optional<WeightType> weight_type(const ggml_tensor* weights) {
+    if (weights->type == GGML_TYPE_Q8_0) {
+        return WeightType::q8_0;
+    }
+    return std::nullopt;
+}
+
+// Computes nodes on one kernel set. A packed weight's `extra` points to the one that it was packed for.
+class Runner : public ggml::cpu::tensor_traits {
+  public:
+    explicit Runner(const KernelSet* set) : set_(set) {}
+
+    const Matmul& matmul(const ggml_tensor* weights) const {
+        return set_->matmul[static_cast<size_t>(weight_type(weights).value())];
+    }
+
+    bool work_size(int threads, const ggml_tensor* node, size_t& size) override {
+        if (node->op == GGML_OP_FLASH_ATTN_EXT) {
+            if (!set_ || !can_attend(*set_, node)) {
+                return false;
+            }
+            size = attention_scratch(*set_, node, threads);
+        } else if (node->op == GGML_OP_MUL_MAT) {
+            size = mul_mat_scratch(matmul(node->src[0]), node, threads);
+        }
+        return true;
+    }
+
+    bool compute_forward(ggml_compute_params* params, ggml_tensor* node) override {
+        if (node->op == GGML_OP_FLASH_ATTN_EXT) {
+            if (!set_ || !can_attend(*set_, node)) {
+                return false;
+            }
+            attention(*set_, *params, node);
+        } else if (node->op == GGML_OP_MUL_MAT) {
+            mul_mat(matmul(node->src[0]), *params, node);
+        } else {
+            get_rows(matmul(node->src[0]), *params, node);
+        }
+        return true;
+    }
+
+  private:
+    const KernelSet* set_;
+};
+
+Runner* runner(const KernelSet* set) {
+    // Never destroyed: a model may still be computing on another thread while the process exits.
+    static auto* const runners = [] {
+        auto* all = new std::map<const KernelSet*, Runner>{{nullptr, Runner(nullptr)}};
+        for (const KernelSet* const* each = supported(); *each; ++each) {
+            all->emplace(*each, Runner(*each));
+        }
+        return all;
+    }();
+    return &runners->at(set);
+}
+
+bool is_ours(const ggml_tensor* tensor) {
+    return tensor && tensor->buffer && tensor->buffer->buft == ollama_native_buffer_type();
+}
+
+class BufferType : public ggml::cpu::extra_buffer_type {
+  public:
+    // The loader asks this with a sample node to place each weight, and the scheduler for each node that reads one.
+    bool supports_op(ggml_backend_dev_t, const ggml_tensor* node) override {
+        const ggml_tensor *weights = node->src[0], *input = node->src[1];
+        if (!active() || !is_ours(weights) || !weight_type(weights) || !ggml_is_matrix(weights) || !input) {
+            return false;
+        }
+        if (input->buffer && !ggml_backend_buft_is_host(input->buffer->buft)) {
+            return false;
+        }
+        if (node->op == GGML_OP_GET_ROWS) {
+            // Many models use their token table as the output matrix too. Taking both uses keeps one copy of it.
+            // Other tables are left alone, because some are also sliced.
+            const std::string_view name = weights->name;
+            return ggml_is_vector(input) && (name == "token_embd.weight" || name == "output.weight");
+        }
+        return node->op == GGML_OP_MUL_MAT && input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
+    }
+
+    ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {
+        if (node->op == GGML_OP_FLASH_ATTN_EXT) {
+            return node->extra ? static_cast<Runner*>(node->extra) : runner(active());
+        }
+        const bool reads_weights = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_GET_ROWS;
+        return reads_weights && is_ours(node->src[0]) ? static_cast<Runner*>(node->src[0]->extra) : nullptr;
+    }
+};
+
+ggml_status init_tensor(ggml_backend_buffer_t, ggml_tensor* tensor) {
+    GGML_ASSERT(!tensor->view_src && "packed weights cannot be sliced; set OLLAMA_NATIVE_KERNELS=off");
+    pin(tensor, active());
+    return GGML_STATUS_SUCCESS;
+}
+
+void set_tensor(ggml_backend_buffer_t, ggml_tensor* tensor, const void* data, size_t offset, size_t size) {
+    GGML_ASSERT(offset == 0 && size == ggml_nbytes(tensor));
+    const Matmul& matmul = static_cast<Runner*>(tensor->extra)->matmul(tensor);
+    for (int64_t row = 0; row < tensor->ne[1]; row += matmul.panel_rows) {
+        const size_t start = row * tensor->nb[1];
+        matmul.pack(static_cast<const uint8_t*>(data) + start, std::min(matmul.panel_rows, tensor->ne[1] - row),
+                    tensor->ne[0], static_cast<uint8_t*>(tensor->data) + start);
+    }
+}
+
+// Decoding reads every weight for each token, and with small pages a good part of that time goes to page walks.
+void ask_for_huge_pages([[maybe_unused]] void* base, [[maybe_unused]] size_t size) {
+#ifdef __linux__
+    constexpr uintptr_t kHugePage = 2 << 20;
+    const uintptr_t begin = GGML_PAD(reinterpret_cast<uintptr_t>(base), kHugePage);
+    const uintptr_t end = (reinterpret_cast<uintptr_t>(base) + size) / kHugePage * kHugePage;
+    if (begin < end) {
+        madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+    }
+#endif
+}
+
+ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
+    ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), size);
+    if (buffer) {
+        ask_for_huge_pages(ggml_backend_buffer_get_base(buffer), size);
+        buffer->buft = type;
+        buffer->iface.init_tensor = init_tensor;
+        buffer->iface.set_tensor = set_tensor;
+        buffer->iface.get_tensor = nullptr;
+        buffer->iface.cpy_tensor = nullptr;
+    }
+    return buffer;
+}
+
+}  // namespace
+
+void pin(ggml_tensor* tensor, const KernelSet* set) { tensor->extra = runner(set); }
+
+}  // namespace ollama_native::kernels
+
+ggml_backend_buffer_type_t ollama_native_buffer_type() {
+    using namespace ollama_native::kernels;
+    static ggml_backend_buffer_type type = [] {
+        ggml_backend_buffer_type made{};
+        made.iface.get_name = [](ggml_backend_buffer_type_t) { return "CPU_OLLAMA_NATIVE"; };
+        made.iface.alloc_buffer = alloc_buffer;
+        made.iface.get_alignment = [](ggml_backend_buffer_type_t) -> size_t { return 64; };
+        made.iface.get_alloc_size = [](ggml_backend_buffer_type_t, const ggml_tensor* tensor) -> size_t {
+            return GGML_PAD(tensor->ne[1], kRowPadding) * tensor->nb[1];
+        };
+        made.device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+        made.context = static_cast<ggml::cpu::extra_buffer_type*>(new BufferType());
+        return made;
+    }();
+    return &type;
+}

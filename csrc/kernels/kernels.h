@@ -1,0 +1,86 @@
+// Our CPU kernels, as tables of plain functions. Nothing here knows about ggml's graphs or threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ollama_native::kernels {
+
+// The weight types that we multiply. Another type needs a name here, a format beside q8_0.h, an entry in
+// kernel_set.h and its ggml type in ggml_buffer.cpp.
+enum class WeightType { q8_0, count };
+
+// Weights are packed in panels: a few rows, interleaved so that each lane of a vector holds one row. Every
+// instruction set's panel height divides this, and matrices are padded to it with rows of zeros.
+constexpr int64_t kRowPadding = 32;
+
+// Activations are quantised in groups of this many tokens, which is what one register tile takes.
+constexpr int64_t kGroupTokens = 6;
+
+// One group of tokens times a run of panels.
+struct Product {
+    const uint8_t* weights;  // the first panel
+    int64_t rows;            // may end inside a panel
+    int64_t width;
+    const uint8_t* group;
+    int64_t tokens;     // 1 to kGroupTokens
+    float* out;         // the first token's first row
+    size_t out_stride;  // floats from one token to the next
+};
+
+// A matrix product for one weight type. Packed weights are as large as in the file. Each output is summed in one
+// order, so it does not depend on the number of tokens or threads, nor on the instruction set.
+struct Matmul {
+    int64_t panel_rows;
+    // Interleaves up to `panel_rows` consecutive rows of the file into a panel.
+    void (*pack)(const uint8_t* file_rows, int64_t rows, int64_t width, uint8_t* panel);
+    void (*unpack_row)(const uint8_t* panel, int64_t row, int64_t width, float* out);
+    size_t (*group_bytes)(int64_t width);
+    // Writes one token into its place, `slot`, in a group.
+    void (*quantize)(const float* token, int64_t width, int64_t slot, uint8_t* group);
+    void (*multiply)(const Product& product);
+};
+
+// The most query rows that share one pass over the keys. Their queries, outputs and scores stay in the L2 cache.
+constexpr int64_t kAttentionRows = 96;
+
+// One head of one token.
+struct Query {
+    const float* query;
+    const uint16_t* mask;  // half floats, one for each column; null when all columns are visible
+    const float* sink;     // an extra logit that has no value; may be null
+    float* out;
+};
+
+// Attention of some queries over the half-float keys and values of one head.
+struct Attention {
+    const Query* queries;
+    int64_t rows;  // at most kAttentionRows
+    const uint8_t* keys;
+    const uint8_t* values;
+    size_t key_stride, value_stride;  // bytes from one cell to the next
+    int64_t key_width, value_width;   // multiples of KernelSet::lanes
+    const int32_t* cells;             // the cell of each column, negative for none; null when they are the same
+    int64_t columns;
+    float scale;
+    float softcap;   // 0 for none
+    float* scratch;  // KernelSet::attention_scratch floats, aligned to 64 bytes
+};
+
+// Everything that is compiled for one instruction set.
+struct KernelSet {
+    const char* name;
+    int64_t lanes;
+    Matmul matmul[static_cast<size_t>(WeightType::count)];
+    size_t (*attention_scratch)(int64_t key_width, int64_t value_width);
+    void (*attend)(const Attention& attention);
+};
+
+// The sets that this CPU can run, fastest first, ending with null.
+const KernelSet* const* supported();
+
+// The set that OLLAMA_NATIVE_KERNELS names, or else the fastest. Null for "off" and on other CPUs. It is fixed at
+// the first call, because weights are packed for one set.
+const KernelSet* active();
+
+}  // namespace ollama_native::kernels
