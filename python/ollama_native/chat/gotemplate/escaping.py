@@ -1,13 +1,11 @@
 """`html`, `js` and `urlquery`."""
 
-import re
 from urllib.parse import quote_plus
 
 from ollama_native.chat.gotemplate.printing import NO_VALUE, sprint
-from ollama_native.chat.gotemplate.strings import is_stray_byte, to_bytes
+from ollama_native.chat.gotemplate.strings import escape_each, is_stray_byte, to_bytes
 
 _HTML = str.maketrans({"\0": "\ufffd", '"': "&#34;", "'": "&#39;", "&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_JS_SPECIAL = re.compile("[\\\\'\"<>&=]|[^ -\x7f]")
 
 
 def html(*values: object) -> str:
@@ -15,15 +13,14 @@ def html(*values: object) -> str:
 
 
 def js(*values: object) -> str:
-    def escape(match: re.Match[str]) -> str:
-        character = match[0]
-        if character in "\\'\"":
-            return "\\" + character
-        if not character.isascii() and (character.isprintable() or is_stray_byte(character)):
-            return character
-        return f"\\u{ord(character):04X}"
+    return escape_each(_text(values), _js_character)
 
-    return _JS_SPECIAL.sub(escape, _text(values))
+
+def _js_character(character: str) -> str:
+    if character in "\\'\"":
+        return "\\" + character
+    plain = character.isprintable() or character == "\x7f" or is_stray_byte(character)
+    return character if plain and character not in "<>&=" else f"\\u{ord(character):04X}"
 
 
 def urlquery(*values: object) -> str:

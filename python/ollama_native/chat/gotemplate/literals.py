@@ -8,6 +8,7 @@ from ollama_native.chat.gotemplate.strings import from_bytes, from_code_point, r
 
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|[0-3][0-7]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _SIMPLE = {"a": "\a", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "\\": "\\"}
+_DIGIT_SEPARATOR = re.compile(r"(?<=[0-9a-fx])_(?=[0-9a-f])")
 _OLD_OCTAL = re.compile(r"[-+]?0[0-9_]+")
 
 
@@ -60,7 +61,7 @@ def _number(text: str) -> int | float | complex:
     if text.endswith("i") and text[-2] not in "+-":
         return complex(text[:-1] + "j")
     if "x" in text:
-        return float.fromhex(text.replace("_", "")) if "p" in text else int(text, 0)
+        return float.fromhex(_DIGIT_SEPARATOR.sub("", text)) if "p" in text else int(text, 0)
     if "." in text or "e" in text:
         return float(text)
     return int(text, 8 if _OLD_OCTAL.fullmatch(text) else 0)

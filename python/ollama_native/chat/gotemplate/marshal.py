@@ -2,15 +2,12 @@
 
 import json
 import math
-import re
 from collections.abc import Iterable
 from decimal import Decimal
 
 from ollama_native.chat.gotemplate.faults import Output
-from ollama_native.chat.gotemplate.strings import is_stray_byte, to_bytes
+from ollama_native.chat.gotemplate.strings import escape_each, is_stray_byte, to_bytes
 from ollama_native.chat.gotemplate.values import Struct, is_nil, type_of
-
-_ESCAPED = re.compile("[<>&\u2028\u2029\ud800-\udfff]")
 
 
 class _NotJsonError(Exception):
@@ -61,10 +58,13 @@ def _write_object(items: Iterable[tuple[str, object]], output: Output) -> None:
 
 
 def _string(text: str) -> str:
-    return _ESCAPED.sub(
-        lambda match: r"\ufffd" if is_stray_byte(match[0]) else f"\\u{ord(match[0]):04x}",
-        json.dumps(text, ensure_ascii=False),
-    )
+    return escape_each(json.dumps(text, ensure_ascii=False), _character)
+
+
+def _character(character: str) -> str:
+    if is_stray_byte(character):
+        return r"\ufffd"
+    return f"\\u{ord(character):04x}" if character in "<>&\u2028\u2029" else character
 
 
 def _float(number: float) -> str:

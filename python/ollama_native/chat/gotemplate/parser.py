@@ -46,7 +46,7 @@ class _Parser:
         self._tokens = tokens
         self._position = 0
         self._bodies: dict[str, Body] = {}
-        self._variables = ["$"]
+        self._variables = {"$"}
         self._in_range = False
         self._depth = 0
 
@@ -116,7 +116,7 @@ class _Parser:
             return Block(line, keyword, pipeline, body, otherwise)
 
     def _definition(self, name: str, keyword: str, line: int) -> None:
-        with self._nested(["$"]):
+        with self._nested({"$"}):
             self._in_range = False
             body, ending = self._body()
             self._end(ending, keyword, line)
@@ -154,7 +154,7 @@ class _Parser:
         while variable := self._accept("variable"):
             names.append(variable.text)
             if operator := self._accept(":=") or self._accept("="):
-                self._variables += names
+                self._variables.update(names)
                 return tuple(names), operator.kind == "="
             if not self._accept(","):
                 break
@@ -211,7 +211,7 @@ class _Parser:
         raise _unexpected(token, context)
 
     @contextmanager
-    def _nested(self, variables: list[str]) -> Iterator[None]:
+    def _nested(self, variables: set[str]) -> Iterator[None]:
         if self._depth == MAX_NESTING:
             raise TemplateError(f"blocks or parentheses are nested more than {MAX_NESTING} deep")
         outer = self._variables, self._in_range, self._depth

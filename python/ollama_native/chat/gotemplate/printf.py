@@ -11,13 +11,14 @@ from ollama_native.chat.gotemplate.verbs import Spec
 
 _MAX_WIDTH = 1_000_000  # Go's own limit
 
+_INDEX = r"\[ (?: [^\]]{0,32} \] )?"
 _DIRECTIVE = re.compile(
-    r"""
+    rf"""
     % (?P<flags> [-+#0\ ]* )
-    (?P<width_index> \[ [^\]]{0,16} \] )?
-    (?P<width> \* | [0-9]{1,7} )?
-    (?: (?P<point> \. ) (?! \Z ) (?P<precision_index> \[ [^\]]{0,16} \] )? (?P<precision> \* | [0-9]{1,7} )? )?
-    (?P<index> \[ [^\]]{0,16} \] )?
+    (?P<width_index> {_INDEX} )?
+    (?P<width> \* | [0-9]{{1,7}} )?
+    (?: (?P<point> \. ) (?! \Z ) (?P<precision_index> {_INDEX} )? (?P<precision> \* | [0-9]{{1,7}} )? )?
+    (?P<index> {_INDEX} )?
     (?P<verb> . )?
     """,
     re.VERBOSE | re.DOTALL,

@@ -1,6 +1,7 @@
 """Go strings are bytes. Ours are `str`, with each byte that is not valid UTF-8 held as a lone surrogate."""
 
 import re
+from collections.abc import Callable
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPES = {"\a": r"\a", "\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\v": r"\v", "\\": r"\\"}
@@ -36,6 +37,11 @@ def from_code_point(code: int) -> str:
     return chr(code) if 0 <= code <= 0x10FFFF and not 0xD800 <= code <= 0xDFFF else "\ufffd"
 
 
+def escape_each(text: str, escape: Callable[[str], str]) -> str:
+    # Asking once for each distinct character keeps a long text from costing a Python call for every one.
+    return text.translate({ord(character): escape(character) for character in set(text)})
+
+
 def quote(text: str, mark: str = '"', ascii_only: bool = False) -> str:
     """The text as a Go literal."""
 
@@ -51,4 +57,4 @@ def quote(text: str, mark: str = '"', ascii_only: bool = False) -> str:
             return f"\\x{code & 0xFF:02x}"
         return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
 
-    return mark + "".join(map(escape, text)) + mark
+    return mark + escape_each(text, escape) + mark

@@ -109,7 +109,7 @@ def _magnitude(number: float, spec: Spec) -> str:
         exponent = max(math.frexp(number)[1] - 53, -1074) if number else -1074
         return f"{int(math.ldexp(number, -exponent))}p{exponent:+d}"
     if verb == "x":
-        return _hex_float(number, precision)
+        return _hex_float(number, spec)
     if precision is not None:
         return format(number, f"{keep_point}.{precision}g")
     return _shortest(number, bool(keep_point))
@@ -128,12 +128,14 @@ def _shortest(number: float, six_digits: bool) -> str:
     return text if six_digits else text.rstrip(".")
 
 
-def _hex_float(number: float, precision: int | None) -> str:
+def _hex_float(number: float, spec: Spec) -> str:
+    precision, keep_point = spec.precision, "#" in spec.flags
     fraction, exponent = math.frexp(number)
     places = 13 if precision is None else min(precision, 13)
     mantissa = round(fraction * 2 * 16**places)
     if mantissa == 2 * 16**places:
         mantissa, exponent = mantissa // 2, exponent + 1
     digits = f"{mantissa:0{places + 1}x}"
-    tail = digits[1:].rstrip("0").ljust(precision or 0, "0")
-    return f"0x{digits[0]}{'.' if tail else ''}{tail}p{exponent - 1 if number else 0:+03d}"
+    fewest = 4 if precision is None and keep_point and spec.verb == "x" else precision or 0
+    tail = digits[1:].rstrip("0").ljust(fewest, "0")
+    return f"0x{digits[0]}{'.' if tail or keep_point else ''}{tail}p{exponent - 1 if number else 0:+03d}"
