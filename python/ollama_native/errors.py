@@ -42,3 +42,9 @@ class ClosedError(Error):
     """The model was closed before or during the request."""
 
     status_code = 503
+
+
+class UnsupportedError(Error):
+    """The model is of the wrong kind for this route, as a text model is for embeddings."""
+
+    status_code = 501

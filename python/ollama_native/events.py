@@ -1,17 +1,17 @@
-"""What a model answers. Any number of `Text` events is followed by exactly one `Done`, `Embedded` or `Failed`."""
+"""What a model answers. Any number of `Text` events is followed by exactly one of another kind."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
     from ollama_native.errors import Error
-    from ollama_native.request import EmbedRequest, Request
+    from ollama_native.request import AnyRequest
 
 DoneReason: TypeAlias = Literal["stop", "length", "repetition"]
 
@@ -57,6 +57,13 @@ class Embedded:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """To a `Question`."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
 class Failed:
     error: Error
 
@@ -71,7 +78,7 @@ class Progress:
     completed: int | None = None
 
 
-Event: TypeAlias = Text | Done | Embedded | Failed
+Event: TypeAlias = Text | Done | Embedded | Answer | Failed
 Sink: TypeAlias = Callable[[Event], None]
 """Receives a request's events, on any thread. It must not block."""
 Cancel: TypeAlias = Callable[[], None]
@@ -81,7 +88,7 @@ Cancel: TypeAlias = Callable[[], None]
 class Host(Protocol):
     """A loaded model, in this process or in a worker."""
 
-    def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
+    def submit(self, request: AnyRequest, sink: Sink) -> Cancel:
         """Start a request. A refusal reaches `sink` as `Failed`; a cancelled request gets no last event."""
 
     def close(self) -> None:

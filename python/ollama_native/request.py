@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -74,3 +74,24 @@ class EmbedRequest:
     texts: tuple[str, ...]
     truncate: bool = True
     dimensions: int | None = None
+
+
+@dataclass(frozen=True)
+class Question:
+    """Asks about the model without running it."""
+
+    topic: Literal["info", "tokenize", "detokenize"]
+    text: str = ""
+    tokens: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """The answer to the question "info"."""
+
+    is_embedding: bool
+    num_ctx: int
+    backend: str
+
+
+AnyRequest: TypeAlias = Request | EmbedRequest | Question

@@ -32,9 +32,9 @@ def context_length() -> int:
     return count("OLLAMA_CONTEXT_LENGTH", DEFAULT_CONTEXT_LENGTH)
 
 
-def num_parallel() -> int:
+def num_parallel(default: int = DEFAULT_PARALLEL) -> int:
     """How many requests one model advances at once."""
-    return count("OLLAMA_NUM_PARALLEL", DEFAULT_PARALLEL)
+    return count("OLLAMA_NUM_PARALLEL", default)
 
 
 def debug() -> bool:

@@ -1,0 +1,128 @@
+"""One reply in the making: what follows from each token that is sampled for it."""
+
+import time
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+from ollama_native.engine.loop import Job
+from ollama_native.engine.repetition import is_runaway
+from ollama_native.engine.sequence import Sequence
+from ollama_native.engine.text import TextStream
+from ollama_native.events import Done, DoneReason, Logprob, Sink
+from ollama_native.native import core
+from ollama_native.options import Options
+
+WINDOWS_LIMIT = 10
+"""A reply with no `num_predict` ends after so many times `num_ctx` tokens, as in Ollama."""
+FILL_CONTEXT = -2
+"""The `num_predict` that asks for a reply up to the end of the window."""
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    piece: Callable[[int], bytes]
+    end_tokens: Set[int]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A request as the engine sees it. Its prompt is not empty and fits the window."""
+
+    sequence: Sequence
+    options: Options
+    keep: int
+    """The leading tokens that a context shift spares."""
+    shift: bool = True
+    top_logprobs: int | None = None
+    truncated_tokens: int = 0
+    wants_context: bool = False
+
+
+def make_sampler(model: core.Model, task: Task, num_ctx: int) -> core.Sampler:
+    options = task.options
+    window = num_ctx if options.repeat_last_n < 0 else options.repeat_last_n
+    sampler = core.Sampler(
+        model,
+        temperature=options.temperature,
+        top_k=options.top_k,
+        top_p=options.top_p,
+        min_p=options.min_p,
+        typical_p=options.typical_p,
+        mirostat=options.mirostat,
+        mirostat_tau=options.mirostat_tau,
+        mirostat_eta=options.mirostat_eta,
+        seed=None if options.seed == -1 else options.seed % 2**32,
+        logit_bias=options.logit_bias,
+        repeat_last_n=window,
+        repeat_penalty=options.repeat_penalty,
+        presence_penalty=options.presence_penalty,
+        frequency_penalty=options.frequency_penalty,
+    )
+    # The whole prompt counts, whether or not the cache spares us from evaluating it.
+    sampler.accept(task.sequence.tokens)
+    return sampler
+
+
+class Generation(Job):
+    def __init__(self, task: Task, sampler: core.Sampler, vocabulary: Vocabulary, num_ctx: int, sink: Sink) -> None:
+        super().__init__(sink)
+        self.task = task
+        self.sampler = sampler
+        self.reply: list[int] = []
+        self._vocabulary = vocabulary
+        self._prompt = tuple(task.sequence.tokens)
+        self._text = TextStream(task.options.stop)
+        self._limit = WINDOWS_LIMIT * num_ctx
+        if task.options.num_predict > 0:
+            self._limit = min(self._limit, task.options.num_predict)
+        if not task.shift or task.options.num_predict == FILL_CONTEXT:
+            self._limit = min(self._limit, max(1, num_ctx - len(self._prompt)))
+        self._cached_tokens = 0
+        self._started_ns = self._first_token_ns = 0
+
+    def begin(self, cached_tokens: int) -> None:
+        """Called before each step that evaluates some of its tokens."""
+        if not self._started_ns:
+            self._started_ns = time.perf_counter_ns()
+            self._cached_tokens = cached_tokens
+
+    def accept(self, token: int, logprobs: list[tuple[int, float]]) -> None:
+        if not self.reply:
+            self._first_token_ns = time.perf_counter_ns()
+        self.reply.append(token)
+        if token in self._vocabulary.end_tokens:
+            self._finish("stop")
+            return
+        self.task.sequence.tokens.append(token)
+        if text := self._text.push(self._vocabulary.piece(token), self._logprob(logprobs) if logprobs else None):
+            self.emit(text)
+        if self._text.stopped:
+            self._finish("stop")
+        elif len(self.reply) >= self._limit:
+            self._finish("length")
+        elif is_runaway(self.reply):
+            self._finish("repetition")
+
+    def _logprob(self, logprobs: list[tuple[int, float]]) -> Logprob:
+        """From the first pair, with the others as its alternatives."""
+        (token, logprob), *others = logprobs
+        piece = self._vocabulary.piece(token)
+        return Logprob(piece.decode(errors="replace"), logprob, piece, tuple(self._logprob([pair]) for pair in others))
+
+    def _finish(self, reason: DoneReason) -> None:
+        if text := self._text.flush():
+            self.emit(text)
+        sent = self.reply[: self._text.released_tokens]
+        self.emit(
+            Done(
+                reason,
+                prompt_tokens=len(self._prompt),
+                cached_tokens=self._cached_tokens,
+                generated_tokens=len(self.reply),
+                # Never zero: clients divide by these.
+                prompt_ns=max(1, self._first_token_ns - self._started_ns),
+                generate_ns=max(1, time.perf_counter_ns() - self._first_token_ns),
+                truncated_tokens=self.task.truncated_tokens,
+                context=(*self._prompt, *sent) if self.task.wants_context else (),
+            )
+        )

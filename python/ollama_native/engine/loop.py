@@ -1,0 +1,109 @@
+"""The thread that steps a model. Requests join and leave between steps."""
+
+import logging
+import os
+import threading
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Generic, Protocol, TypeVar
+
+from ollama_native.errors import ClosedError, Error
+from ollama_native.events import Cancel, Event, Failed, Sink, Text
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Job:
+    """A request inside the engine."""
+
+    sink: Sink
+    ended: bool = field(default=False, init=False)
+    """It has had its last event, or was cancelled. Its stepper lets go of it at the next step."""
+
+    def emit(self, event: Event) -> None:
+        if self.ended:
+            return
+        self.ended = not isinstance(event, Text)
+        try:
+            self.sink(event)
+        except Exception:
+            log.exception("dropping a request whose receiver failed")
+            self.ended = True
+
+    def cancel(self) -> None:
+        self.ended = True
+
+
+_Job = TypeVar("_Job", bound=Job)
+
+
+class Stepper(Protocol[_Job]):
+    def add(self, job: _Job) -> None: ...
+
+    def jobs(self) -> list[_Job]:
+        """Those that it has not let go of."""
+
+    def step(self) -> None: ...
+
+    def interrupt(self) -> None:
+        """Make the running step fail soon. Called from another thread, and only when closing."""
+
+
+class Engine(Generic[_Job]):
+    def __init__(self, stepper: Stepper[_Job]) -> None:
+        self._stepper: Stepper[_Job] | None = stepper
+        self._inbox: SimpleQueue[_Job | None] = SimpleQueue()
+        # Reentrant, because the garbage collector may close a model from anywhere.
+        self._lock = threading.RLock()
+        self._process_id = os.getpid()
+        # A daemon, or the interpreter would wait for it before running the exit hook that closes it.
+        self._thread = threading.Thread(target=self._serve, args=(stepper,), name="ollama-native engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: _Job) -> Cancel:
+        if os.getpid() != self._process_id:
+            raise ClosedError("a model cannot be used after fork; load it in the child process")
+        with self._lock:
+            if self._stepper is None:
+                raise ClosedError("the model is closed")
+            self._inbox.put(job)
+        return job.cancel
+
+    def close(self) -> None:
+        """Fail what is unfinished, and wait until the thread has let go of the model."""
+        if os.getpid() != self._process_id:
+            return
+        with self._lock:
+            if self._stepper:
+                stepper, self._stepper = self._stepper, None
+                self._inbox.put(None)
+                stepper.interrupt()
+                del stepper
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _serve(self, stepper: Stepper[_Job]) -> None:
+        while self._take_jobs(stepper):
+            try:
+                stepper.step()
+            except Exception as error:
+                if self._stepper:
+                    log.exception("a step failed")
+                    _fail_all(stepper, Error(f"the model failed: {error}"))
+        _fail_all(stepper, ClosedError("the model was closed before the request finished"))
+
+    def _take_jobs(self, stepper: Stepper[_Job]) -> bool:
+        """Sleeps while there is nothing to do. False once closed."""
+        while not self._inbox.empty() or not stepper.jobs():
+            job = self._inbox.get()
+            if job is None:
+                return False
+            stepper.add(job)
+            del job  # so that a sleeping engine holds no finished request
+        return True
+
+
+def _fail_all(stepper: Stepper[_Job], error: Error) -> None:
+    for job in stepper.jobs():
+        job.emit(Failed(error))

@@ -1,0 +1,22 @@
+"""Sizes prefill chunks by the time that they take."""
+
+BESIDE_STREAMS_S = 0.25
+"""The longest pause that reading a prompt should cause in the replies of others."""
+ALONE_S = 1.0
+"""The longest that a cancel, or a request that arrives meanwhile, should wait."""
+GRAIN_TOKENS = 48
+"""A whole number of our kernels' tiles of 6 tokens, and of upstream's of 16. Fewer would waste a pass of the weights."""
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._tokens_per_s = 2 * GRAIN_TOKENS / ALONE_S
+
+    def prefill_tokens(self, *, streaming: bool) -> int:
+        tokens = self._tokens_per_s * (BESIDE_STREAMS_S if streaming else ALONE_S)
+        return max(1, int(tokens) // GRAIN_TOKENS) * GRAIN_TOKENS
+
+    def record(self, tokens: int, elapsed_s: float) -> None:
+        """The last chunk predicts the next one best, as the cost of a token grows along a prompt."""
+        if tokens >= GRAIN_TOKENS and elapsed_s > 0:
+            self._tokens_per_s = tokens / elapsed_s

@@ -1,0 +1,213 @@
+"""`Model`: one model, loaded for as long as you hold it."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from ollama_native.errors import InvalidRequestError
+from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Text
+from ollama_native.options import LoadOptions, check
+from ollama_native.progress import terminal_progress
+from ollama_native.request import EmbedRequest, Message, ModelInfo, ModelSpec, Question, Request
+from ollama_native.runtime.worker import Worker, load_here
+from ollama_native.store import Store, locate
+from ollama_native.streams import drain, events
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_REQUEST_FIELDS: Mapping[str, type] = {"truncate": bool, "shift": bool, "top_logprobs": int}
+_PROMPT_FIELDS: Mapping[str, type] = {**_REQUEST_FIELDS, "raw": bool, "system": str, "template": str, "suffix": str}
+_MESSAGE_FIELDS = ("role", "content", "thinking")
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A whole reply, or a piece of a streamed one. Of the pieces, only the last has more than text and logprobs."""
+
+    text: str = ""
+    logprobs: tuple[Logprob, ...] = ()
+    done_reason: DoneReason | None = None
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of `prompt_tokens` that did not have to be evaluated."""
+    truncated_tokens: int = 0
+    """Cut from the prompt to fit `num_ctx`."""
+    generated_tokens: int = 0
+    prompt_seconds: float = 0.0
+    generate_seconds: float = 0.0
+
+
+Stream = Generator[Reply, None, None]
+
+
+class Model:
+    """A GGUF file, a safetensors folder, a stored model or `hf.co/owner/name[:tag]`, which is pulled if absent.
+
+    `options` are Ollama's. Those of loading, such as `num_ctx`, can only be given here; the others become the
+    defaults of each call. With `isolate`, the model runs in a child process, whose crash is only an exception.
+    Threads may share a model, and their requests are batched together.
+    """
+
+    def __init__(self, source: str | os.PathLike[str] | ModelSpec, *, isolate: bool = False, **options: Any) -> None:
+        checked = check(options, strict=True)
+        if not isinstance(source, ModelSpec):
+            with terminal_progress() as progress:
+                source = locate(source, Store(), progress)
+        self._preset = replace(source.preset, options={**source.preset.options, **checked})
+        self._host = (Worker if isolate else load_here)(source, LoadOptions.of(self._preset.options))
+        self._info: ModelInfo = self._ask(Question("info"))
+
+    @property
+    def is_embedding(self) -> bool:
+        return self._info.is_embedding
+
+    @property
+    def num_ctx(self) -> int:
+        """The window in tokens: what was asked for, or the model's trained length if that is less."""
+        return self._info.num_ctx
+
+    @property
+    def backend(self) -> str:
+        """What computes, in words for people."""
+        return self._info.backend
+
+    @overload
+    def generate(self, prompt: str, *, stream: Literal[False] = False, **options: Any) -> Reply: ...
+    @overload
+    def generate(self, prompt: str, *, stream: Literal[True], **options: Any) -> Stream: ...
+    @overload
+    def generate(self, prompt: list[str] | tuple[str, ...], **options: Any) -> list[Reply]: ...
+    def generate(self, prompt: Any, *, stream: bool = False, **options: Any) -> Reply | Stream | list[Reply]:
+        """Answer a prompt, or a list of them, which is batched and comes back in order.
+
+        Besides Ollama's options it takes `raw`, `system`, `template`, `suffix`, `truncate`, `shift` and
+        `top_logprobs`. Closing a stream cancels its request.
+        """
+        request = self._request(options, _PROMPT_FIELDS)
+        if isinstance(prompt, str):
+            return self._reply(replace(request, prompt=prompt), stream=stream)
+        if stream:
+            raise InvalidRequestError("a list of prompts cannot be streamed; stream each from a thread of its own")
+        with ExitStack() as cancels:
+            queues: list[SimpleQueue[Event]] = []
+            for text in _strings("prompt", prompt):
+                queues.append(SimpleQueue())
+                cancels.callback(self._host.submit(replace(request, prompt=text), queues[-1].put))
+            return [_collect(drain(queue)) for queue in queues]
+
+    @overload
+    def chat(
+        self, messages: Iterable[Mapping[str, str]], *, stream: Literal[False] = False, **options: Any
+    ) -> Reply: ...
+    @overload
+    def chat(self, messages: Iterable[Mapping[str, str]], *, stream: Literal[True], **options: Any) -> Stream: ...
+    def chat(self, messages: Iterable[Mapping[str, str]], *, stream: bool = False, **options: Any) -> Reply | Stream:
+        """Answer a conversation of `{"role": ..., "content": ...}`. A last message of the assistant is continued.
+
+        Besides Ollama's options it takes `truncate`, `shift` and `top_logprobs`.
+        """
+        history = tuple(map(_message, messages))
+        if not history:
+            raise InvalidRequestError("messages is empty")
+        return self._reply(replace(self._request(options, _REQUEST_FIELDS), messages=history), stream=stream)
+
+    def embed(
+        self, texts: str | Iterable[str], *, truncate: bool = True, dimensions: int | None = None
+    ) -> NDArray[np.float32]:
+        """A vector of unit length for a text, or a row for each of several. `dimensions` keeps only the first ones."""
+        if dimensions is not None and (not isinstance(dimensions, int) or dimensions < 1):
+            raise InvalidRequestError(f"dimensions must be a positive integer, not {dimensions!r}")
+        inputs = (texts,) if isinstance(texts, str) else _strings("texts", texts)
+        (embedded,) = events(self._host, EmbedRequest(inputs, truncate, dimensions))
+        assert isinstance(embedded, Embedded)
+        return embedded.vectors[0] if isinstance(texts, str) else embedded.vectors
+
+    def tokenize(self, text: str) -> list[int]:
+        """The tokens of a raw prompt, with those that the model puts around one."""
+        if not isinstance(text, str):
+            raise InvalidRequestError(f"text must be a string, not {text!r:.60}")
+        return list(self._ask(Question("tokenize", text=text)))
+
+    def detokenize(self, tokens: Iterable[int]) -> str:
+        return str(self._ask(Question("detokenize", tokens=tuple(map(operator.index, tokens)))))
+
+    def close(self) -> None:
+        """Free the model. Unfinished and later calls raise `ClosedError`."""
+        self._host.close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, question: Question) -> Any:
+        (answer,) = events(self._host, question)
+        assert isinstance(answer, Answer)
+        return answer.value
+
+    def _request(self, arguments: dict[str, Any], kinds: Mapping[str, type]) -> Request:
+        fields = {name: value for name in kinds if (value := arguments.pop(name, None)) is not None}
+        for name, value in fields.items():
+            if type(value) is not kinds[name]:
+                raise InvalidRequestError(f"{name} must be of type {kinds[name].__name__}, not {value!r:.60}")
+        options = check(arguments, strict=True)
+        for name in options.keys() & vars(LoadOptions()).keys():
+            raise InvalidRequestError(f'option "{name}" is fixed when the model loads; give it to Model(...)')
+        return Request(options=options, preset=self._preset, **fields)
+
+    def _reply(self, request: Request, *, stream: bool) -> Reply | Stream:
+        if stream:
+            return _pieces(events(self._host, request))
+        with closing(events(self._host, request)) as source:
+            return _collect(source)
+
+
+def _pieces(source: Generator[Event, None, None]) -> Stream:
+    with closing(source):
+        for event in source:
+            yield Reply(event.text, event.logprobs) if isinstance(event, Text) else _collect([event])
+
+
+def _collect(source: Iterable[Event]) -> Reply:
+    *before, done = source
+    assert isinstance(done, Done)
+    texts = [event for event in before if isinstance(event, Text)]
+    return Reply(
+        text="".join(event.text for event in texts),
+        logprobs=tuple(logprob for event in texts for logprob in event.logprobs),
+        done_reason=done.reason,
+        prompt_tokens=done.prompt_tokens,
+        cached_tokens=done.cached_tokens,
+        truncated_tokens=done.truncated_tokens,
+        generated_tokens=done.generated_tokens,
+        prompt_seconds=done.prompt_ns / 1e9,
+        generate_seconds=done.generate_ns / 1e9,
+    )
+
+
+def _strings(name: str, values: Any) -> tuple[str, ...]:
+    items = tuple(values) if isinstance(values, Iterable) else (values,)
+    for item in items:
+        if not isinstance(item, str):
+            raise InvalidRequestError(f"{name} must be a string or a list of strings, but holds {item!r:.60}")
+    return items
+
+
+def _message(fields: Any) -> Message:
+    if not isinstance(fields, Mapping) or "role" not in fields:
+        raise InvalidRequestError(f'a message must be a mapping with "role" and "content", not {fields!r:.60}')
+    for name, value in fields.items():
+        if name not in _MESSAGE_FIELDS:
+            raise InvalidRequestError(f'unknown message field "{name}"; the fields are {", ".join(_MESSAGE_FIELDS)}')
+        if not isinstance(value, str):
+            raise InvalidRequestError(f'a message\'s "{name}" must be a string, not {value!r:.60}')
+    return Message(fields["role"].lower(), fields.get("content", ""), fields.get("thinking", ""))

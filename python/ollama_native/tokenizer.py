@@ -1,0 +1,117 @@
+"""A model's tokenizer and Jinja template, as the prompt builder needs them."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from ollama_native.errors import InvalidRequestError
+from ollama_native.native import core
+from ollama_native.request import Message
+
+
+class Tokenizer:
+    def __init__(self, model: core.Model) -> None:
+        self._native = core.Tokenizer(model)
+        self._size = model.n_vocab
+        self.piece = self._native.piece
+        self.end_tokens = frozenset(self._native.end_tokens())
+        # Which tokens go around a text depends on flags and on the kind of vocabulary. A sample settles it.
+        bare = self._native.encode("a", add_special=False, parse_special=False)
+        wrapped = self._native.encode("a", add_special=True, parse_special=False)
+        start = wrapped.index(bare[0]) if bare else len(wrapped)
+        self.prefix, self.suffix = wrapped[:start], wrapped[start + len(bare) :]
+
+    def encode(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
+        """Tokens for `(text, literal)` pieces. A control token spelled out in a literal piece stays plain text."""
+        if any(literal and self._control_pattern.search(text) for text, literal in pieces):
+            tokens = self._encode_apart(pieces)
+        else:
+            tokens = self._encode("".join(text for text, _ in pieces), parse_special=True)
+        prefix = [] if tokens[: len(self.prefix)] == self.prefix else self.prefix
+        return [*prefix, *tokens, *self.suffix]
+
+    def encode_document(self, text: str) -> list[int]:
+        """Tokens for a text to embed, without the ones that go around it."""
+        return self._encode(text, parse_special=True)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        self.check(tokens, "token id")
+        return self._native.decode(tokens).decode(errors="ignore")
+
+    def check(self, tokens: Sequence[int], name: str) -> None:
+        for token in tokens:
+            if not 0 <= token < self._size:
+                raise InvalidRequestError(f"{name} {token} is not in this model's vocabulary of {self._size} tokens")
+
+    def _encode(self, text: str, *, parse_special: bool) -> list[int]:
+        try:
+            return self._native.encode(_utf8(text), add_special=False, parse_special=parse_special)
+        except (RuntimeError, ValueError) as error:
+            raise InvalidRequestError(f"the text cannot be tokenised: {error}") from None
+
+    def _encode_apart(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
+        """Cuts only at the template's own control tokens, since a cut anywhere else could change the tokens."""
+        text = "".join(text for text, _ in pieces)
+        is_literal = b"".join(bytes([literal]) * len(text) for text, literal in pieces)
+        tokens: list[int] = []
+        done = 0
+        for match in self._control_pattern.finditer(text):
+            # A template may build one around a role's name, which counts as literal.
+            if not is_literal[match.start()]:
+                tokens += self._encode(text[done : match.start()], parse_special=False)
+                tokens.append(self._control_tokens[match.group()])
+                done = match.end()
+        return tokens + self._encode(text[done:], parse_special=False)
+
+    @cached_property
+    def _control_tokens(self) -> dict[str, int]:
+        pieces = ((self.piece(token).decode(errors="ignore"), token) for token in self._native.control_tokens())
+        return {text: token for text, token in pieces if text}
+
+    @cached_property
+    def _control_pattern(self) -> re.Pattern[str]:
+        longest_first = sorted(self._control_tokens, key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+
+class JinjaTemplate:
+    """Parsed at its first use, so that a model whose template is broken can still run raw or with a Go template."""
+
+    def __init__(self, model: core.Model, source: str) -> None:
+        self._model = model
+        self._source = source
+
+    def __call__(self, messages: Sequence[Message], think: bool | str | None) -> list[tuple[str, bool]]:
+        document = _utf8(json.dumps([_as_openai(message) for message in messages], ensure_ascii=False))
+        prefill = bool(messages) and messages[-1].role == "assistant"
+        try:
+            return self._native.render(document, prefill=prefill, thinking=bool(think))
+        except (RuntimeError, ValueError) as error:
+            raise InvalidRequestError(f"the model's chat template failed: {' '.join(str(error).split())}") from None
+
+    @cached_property
+    def _native(self) -> core.ChatTemplate:
+        return core.ChatTemplate(self._model, self._source)
+
+
+def _utf8(text: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidRequestError(f"the text is not valid Unicode: it holds {text[error.start]!a}") from None
+    return text
+
+
+def _as_openai(message: Message) -> dict[str, object]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
+        for call in message.tool_calls
+    ]
+    optional = {
+        "reasoning_content": message.thinking,
+        "tool_calls": calls,
+        "name": message.tool_name,
+        "tool_call_id": message.tool_call_id,
+    }
+    return {"role": message.role, "content": message.content} | {key: value for key, value in optional.items() if value}
