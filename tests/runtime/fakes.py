@@ -39,6 +39,9 @@ class ScriptedModel:
         match request.prompt:
             case "endless":
                 sink(Text("started"))
+            case "burst":
+                for letter in "abc":
+                    sink(Text(letter))
             case "slow":
                 self._preparing.set()
                 self._released.wait()

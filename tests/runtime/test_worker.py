@@ -60,6 +60,11 @@ def test_events_arrive_in_order_whatever_the_model_prints(worker, stream):
     assert ask(worker, "a b c", stream=stream) == [Text("a"), Text("b"), Text("c"), DONE]
 
 
+def test_gathered_events_arrive_though_none_follows_them(worker):
+    events, _ = submit(worker, "burst")
+    assert [events.get(timeout=PATIENCE_S).text for _ in range(3)] == ["a", "b", "c"]
+
+
 def test_an_unstreamed_request_sends_nothing_before_its_end(worker):
     events, cancel = submit(worker, "endless", stream=False)
     ask(worker, "a")

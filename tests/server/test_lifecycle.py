@@ -35,7 +35,7 @@ def test_an_empty_request_loads_and_keep_alive_zero_unloads(start_server):
     assert loaded.headers["content-type"].startswith("application/json")
     assert (loaded.json()["done_reason"], loaded.json()["message"]) == ("load", {"role": "assistant", "content": ""})
     (worker,) = server.workers()
-    count_on(server)
+    count_on(server, num_ctx=4096)
     assert server.workers() == [worker]
     assert server.ollama.generate(TEXT_MODEL, keep_alive=0).done_reason == "unload"
     assert server.workers() == []

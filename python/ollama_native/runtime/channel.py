@@ -10,7 +10,7 @@ import struct
 from typing import Any
 
 from ollama_native import errors
-from ollama_native.events import Done, Embedded, Failed, Progress
+from ollama_native.events import Progress, Text
 
 READY = 0
 PULLED = Progress("success")
@@ -20,7 +20,7 @@ _PIPE_BYTES = 65536
 
 
 def is_last(event: object) -> bool:
-    return isinstance(event, (Done, Embedded, Failed)) or (isinstance(event, Progress) and event == PULLED)
+    return event == PULLED if isinstance(event, Progress) else not isinstance(event, Text)
 
 
 def as_error(cause: BaseException) -> errors.Error:

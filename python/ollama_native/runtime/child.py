@@ -1,5 +1,7 @@
 """The program of a child process: build one host and serve the parent's requests until the parent has gone."""
 
+import contextlib
+import math
 import os
 import threading
 import time
@@ -16,6 +18,10 @@ from ollama_native.runtime import channel
 # Rendering and tokenising run on these threads, so that a slow request holds up neither cancels nor others.
 _PREPARING_THREADS = 32
 _TIDYING_S = 2.0
+# Each write wakes the server, for about 0.25 ms of a core that the model needs, and then its client. So the tokens
+# of a stream that outruns the eye travel together. A first token, a last one and a slower stream never wait.
+_GATHER_S = 0.025
+_STRAGGLER_S = 0.1
 
 
 @dataclass
@@ -24,6 +30,7 @@ class _Job:
     stream: bool
     cancel: Cancel | None = None
     unsent: list[Any] = field(default_factory=list)
+    sent_at: float = -math.inf
 
 
 class _Child:
@@ -31,6 +38,8 @@ class _Child:
         self._output = output
         self._writing = threading.Lock()
         self._jobs: dict[int, _Job] = {}
+        self._gathering = threading.Event()
+        threading.Thread(target=self._flush_stragglers, daemon=True).start()
         self._threads = ThreadPoolExecutor(_PREPARING_THREADS)
         self._host = self._threads.submit(self._build, build)
 
@@ -70,23 +79,36 @@ class _Child:
             cancel()
 
     def _deliver(self, job: _Job, event: object) -> None:
-        job.unsent.append(Failed(channel.as_error(event.error)) if isinstance(event, Failed) else event)
-        if channel.is_last(event):
-            self._jobs.pop(job.id, None)
-        elif not job.stream:
-            return
-        events, job.unsent = job.unsent, []
+        # The engine's own thread writes, between steps: a writer thread would wake during the next step and stall
+        # the spinning compute threads. The parent always drains the pipe, whatever its clients do.
+        with self._writing:
+            job.unsent.append(Failed(channel.as_error(event.error)) if isinstance(event, Failed) else event)
+            if channel.is_last(event):
+                self._jobs.pop(job.id, None)
+                self._flush(job)
+            elif job.stream and time.monotonic() - job.sent_at >= _GATHER_S:
+                self._flush(job)
+            elif job.stream and not self._gathering.is_set():
+                self._gathering.set()
+
+    def _flush_stragglers(self) -> NoReturn:
+        """Gathered events normally leave with a later one. This sends them when the engine turns to other work."""
+        while True:
+            self._gathering.wait()
+            time.sleep(_STRAGGLER_S)
+            with self._writing:
+                self._gathering.clear()
+                for job in self._jobs.copy().values():
+                    if job.stream and job.unsent:
+                        self._flush(job)
+
+    def _flush(self, job: _Job) -> None:
+        events, job.unsent, job.sent_at = job.unsent, [], time.monotonic()
         self._send(job.id, events)
 
     def _send(self, job_id: int, events: list[Any]) -> None:
-        # The engine's own thread writes, between steps: a writer thread would wake during the next step and stall
-        # the spinning compute threads. The parent always drains the pipe, whatever its clients do.
-        data = channel.frame((job_id, events))
-        with self._writing:
-            try:
-                channel.write(self._output, data)
-            except OSError:
-                self._jobs.clear()  # The parent has gone, as the main thread is about to find.
+        with contextlib.suppress(OSError):  # The parent has gone, as the main thread is about to find.
+            channel.write(self._output, channel.frame((job_id, events)))
 
 
 def _failure(cause: BaseException) -> Failed:

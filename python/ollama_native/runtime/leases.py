@@ -20,7 +20,7 @@ from typing import Generic, TypeVar
 from ollama_native.errors import ClosedError, Error, NotEnoughMemoryError
 from ollama_native.events import Cancel, Event, Host, Sink
 from ollama_native.options import LoadOptions
-from ollama_native.request import EmbedRequest, ModelSpec, Request
+from ollama_native.request import AnyRequest, ModelSpec
 from ollama_native.runtime.channel import as_error, is_last
 from ollama_native.wire.keep_alive import default_keep_alive_s
 
@@ -43,7 +43,7 @@ class Lease(Generic[H]):
     def __post_init__(self) -> None:
         self.ready.set_running_or_notify_cancel()  # `close` is the one way to withdraw.
 
-    def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
+    def submit(self, request: AnyRequest, sink: Sink) -> Cancel:
         return self.ready.result().submit(request, self.closing(sink))
 
     def closing(self, sink: Sink) -> Sink:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ollama_native.events import Cancel, Host, Sink
 from ollama_native.options import LoadOptions
-from ollama_native.request import EmbedRequest, ModelSpec, Request
+from ollama_native.request import AnyRequest, ModelSpec
 from ollama_native.runtime.process import ChildProcess
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Worker:
     def pid(self) -> int:
         return self._process.pid
 
-    def submit(self, request: Request | EmbedRequest, sink: Sink, *, stream: bool = True) -> Cancel:
+    def submit(self, request: AnyRequest, sink: Sink, *, stream: bool = True) -> Cancel:
         """Never blocks. Without `stream`, the child keeps the events until the last, and so wakes us only once."""
         with self._lock:
             if not self._closed and not self._process.alive:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ollama_native import settings
 from ollama_native.options import LoadOptions
 from ollama_native.request import EmbedRequest, ModelSpec, Request
 
@@ -26,7 +27,9 @@ class Call:
         return self.request is None and self.keep_alive_s == 0
 
     def load_options(self, spec: ModelSpec) -> LoadOptions:
-        return LoadOptions.of(spec.preset.options, self.options)
+        options = LoadOptions.of(spec.preset.options, self.options)
+        # Or a client that spells out the default window and one that does not would reload the model in turns.
+        return replace(options, num_ctx=options.num_ctx or settings.context_length())
 
     def request_for(self, spec: ModelSpec) -> Request | EmbedRequest | None:
         """Names that share weights share a loaded model, so the name's preset travels with the request."""
