@@ -1,0 +1,81 @@
+"""Pulling through the in-process functions and through the server, from a Hub on loopback."""
+
+import threading
+
+import ollama
+import pytest
+
+import ollama_native
+from tests.formats.checkpoints import tiny_llama
+from tests.processes import PATIENCE_S, python, wait_until
+from tests.server.running import Server
+from tests.store.conftest import hub, start_hub, store  # noqa: F401
+
+TINY = "hf.co/me/tiny"
+
+
+@pytest.fixture(autouse=True)
+def tiny(hub, store, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("OLLAMA_MODELS", str(store.root))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
+    tiny_llama(hub.root / "me/tiny")
+    return hub, store
+
+
+@pytest.fixture(params=["in process", "server"])
+def client(request, tiny):
+    if request.param == "in process":
+        yield ollama_native
+    else:
+        with Server() as server:
+            yield server.ollama
+
+
+def test_a_pull_reports_its_steps_and_one_success(client, tiny):
+    steps = list(client.pull(TINY, stream=True))
+    statuses = [step["status"] for step in steps]
+    assert (statuses[0], statuses[-1], statuses.count("success")) == ("pulling manifest", "success", 1)
+    assert any(step.digest and step.completed == step.total for step in steps)
+    assert [model.name for model in tiny[1].list()] == [f"{TINY}:latest"]
+    assert client.pull(TINY).status == "success"
+
+
+def test_a_pull_that_fails_raises_and_stores_nothing(client, tiny):
+    with pytest.raises((ollama.ResponseError, ollama_native.ResponseError), match="me/other"):
+        list(client.pull("hf.co/me/other", stream=True))
+    assert tiny[1].list() == []
+
+
+def test_a_model_is_pulled_on_first_use(tiny):
+    assert ollama_native.generate(TINY, keep_alive=0).done_reason == "unload"
+    assert [model.name for model in tiny[1].list()] == [f"{TINY}:latest"]
+
+
+@pytest.fixture
+def stalled(tiny):
+    """Set once the Hub has been asked for the weights, which it withholds until the test ends."""
+    asked, ended = threading.Event(), threading.Event()
+
+    def withhold(data):
+        asked.set()
+        ended.wait(PATIENCE_S)
+        return data
+
+    tiny[0].spoil = withhold
+    yield asked
+    ended.set()
+
+
+def test_a_client_that_leaves_ends_the_servers_pull(tiny, stalled):
+    with Server() as server:
+        with server.send("/api/pull", model=TINY):
+            assert stalled.wait(PATIENCE_S)
+        wait_until(lambda: not server.workers())
+    assert tiny[1].list() == []
+
+
+def test_a_script_may_end_during_a_pull(tiny, stalled):
+    with python(f"import ollama_native as o; steps = o.pull({TINY!r}, stream=True); next(steps); input()") as script:
+        assert stalled.wait(PATIENCE_S)
+        assert (script.communicate("\n"), script.returncode) == (("", ""), 0)
+    assert tiny[1].list() == []
