@@ -51,6 +51,10 @@ def test_it_does_not_matter_how_the_editor_saved_it(tmp_path, mark, encoding, ne
     assert Modelfile.read(tmp_path / "Modelfile") == expected(tmp_path)
 
 
+def test_a_line_added_with_another_ending_leaves_no_carriage_returns(tmp_path):
+    assert Modelfile.parse(TEXT.replace("\n", "\r\n") + "# added later\n", tmp_path) == expected(tmp_path)
+
+
 def test_loose_writing_is_accepted():
     modelfile = Modelfile.parse("\n  system\tBe brief  \r\nParameter\xa0top_k\t 5\r\n\t# note\nfRoM\xa0base")
     assert (modelfile.source, modelfile.system, modelfile.parameters) == ("base", "Be brief", {"top_k": 5})

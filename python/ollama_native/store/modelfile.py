@@ -119,11 +119,12 @@ def _decode(data: bytes) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """A carriage return is the editor's if it ends every line. Otherwise one inside quotes belongs to the value."""
+    """Carriage returns are the editor's if one ends the first line. Otherwise those in quotes belong to the value."""
     text = text.removeprefix("\ufeff")
-    if text.count("\r\n") == text.count("\n"):
-        return text.split("\r\n" if "\n" in text else "\r")
-    return text.split("\n")
+    if "\n" not in text:
+        return text.split("\r")
+    from_windows = text.partition("\n")[0].endswith("\r")
+    return (text.replace("\r\n", "\n") if from_windows else text).split("\n")
 
 
 def _first_word(text: str) -> tuple[str, str]:

@@ -38,6 +38,7 @@ def convert(tokenizer: Tokenizer, size: int) -> dict[str, Value]:
         "tokens": tokens,
         "token_type": types,
         "merges": [" ".join(pair) for pair in tokenizer.merges],
+        "clean_spaces": False,
         "normalizer.nfc": "NFC" in normalizers,
     }
 
