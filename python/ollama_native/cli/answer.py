@@ -2,13 +2,12 @@
 
 import sys
 import time
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 
 from ollama_native.cli import units
 from ollama_native.cli.terminal import print_model_text, print_note
-from ollama_native.library import Reply
+from ollama_native.library import Reply, Stream
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Answer:
         self.text = ""
         self._verbose = verbose
 
-    def show(self, replies: Generator[Reply, None, None]) -> None:
+    def show(self, replies: Stream) -> None:
         started = time.perf_counter()
         try:
             with closing(replies):

@@ -85,9 +85,7 @@ def create(
 @app.command("ls", hidden=True)
 @app.command("list")
 def list_models(
-    prefix: Annotated[
-        str, typer.Argument(metavar="PREFIX", help="Only names that start so.", show_default=False)
-    ] = "",
+    prefix: Annotated[str, typer.Argument(metavar="PREFIX", help="Only names that start so.", show_default=False)] = "",
 ) -> None:
     """List the stored models (also: ls)."""
     from ollama_native.cli.listing import model_table

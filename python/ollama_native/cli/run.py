@@ -27,7 +27,7 @@ def run_model(name: str, words: Sequence[str], *, verbose: bool, truncate: bool,
             if not prompt:
                 raise InvalidRequestError(f'embedding models require input text: ollama-native run {name} "your text"')
             started = time.perf_counter()
-            [vector] = model.embed([prompt], truncate=truncate, dimensions=dimensions)
+            vector = model.embed(prompt, truncate=truncate, dimensions=dimensions)
             # Through text, so that a float32 keeps its shortest spelling.
             print(json.dumps([float(str(value)) for value in vector], separators=(",", ":")), flush=True)
             if details:
