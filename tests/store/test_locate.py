@@ -57,6 +57,12 @@ def test_folders_of_one_name_and_types_of_one_folder_are_kept_apart(store, tmp_p
     assert len({spec.weights for spec in specs}) == len(store.list()) == 4
 
 
+def test_a_tag_that_is_no_type_means_the_stored_model_and_not_the_folder(store, tmp_path):
+    write_model(store, "registry.ollama.ai/library/tiny/7b", model=b"weights")
+    tiny_llama(tmp_path / "tiny")
+    assert locate("tiny:7b", store) == store.resolve("tiny:7b")
+
+
 @pytest.mark.parametrize("make", [Path.mkdir, Path.touch])
 def test_something_of_the_same_name_that_is_no_model_does_not_hide_a_stored_one(store, make):
     write_model(store, "registry.ollama.ai/library/mario/latest", model=b"weights")

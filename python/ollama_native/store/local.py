@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError
-from ollama_native.formats import gguf_file
+from ollama_native.formats import ggml_types, gguf_file
 from ollama_native.formats.checkpoint import Checkpoint, safetensors_files
 from ollama_native.store import gguf_choice, weights
 from ollama_native.store.draft import Draft
@@ -16,6 +16,7 @@ from ollama_native.store.weights import Weights
 
 _PATH = re.compile(r"^([./~\\]|[A-Za-z]:[/\\])|\\|/$|\.(gguf|safetensors)$", re.IGNORECASE)
 _HUB = re.compile(r"(https?://)?(hf|huggingface)\.co/", re.IGNORECASE)
+_FOLDER_TAGS = (*ggml_types.FILE_TYPES, DEFAULT_TAG.upper())
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,13 @@ def find_local(source: str | os.PathLike[str], directory: Path) -> Gguf | Folder
     path, tag = directory / os.path.expanduser(text), None
     if not os.path.exists(path) and ":" in path.name:
         folder, _, suffix = str(path).rpartition(":")
-        if os.path.isdir(folder):
+        if os.path.isdir(folder) and (surely_path or name is None or suffix.upper() in _FOLDER_TAGS):
             path, tag = Path(folder), None if suffix.lower() == DEFAULT_TAG else suffix
     if os.path.isfile(path) and path.suffix == ".safetensors":
         path = path.parent
     if os.path.isdir(path):
         found = _in_folder(path, tag)
-        if found is None and (surely_path or name is None):
+        if found is None and (surely_path or name is None or (path / "pytorch_model.bin").exists()):
             raise ModelFileError(f"{path} has neither GGUF files nor safetensors weights")
         return found
     if surely_path or _is_gguf(path) or (name is None and "/" in text):
