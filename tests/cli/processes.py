@@ -10,6 +10,8 @@ import sys
 import termios
 from contextlib import contextmanager
 
+import psutil
+
 COMMAND = (sys.executable, "-m", "ollama_native")
 TIMEOUT_S = 120
 CTRL_C = "\x03"
@@ -25,7 +27,9 @@ os.execv(sys.argv[1], sys.argv[1:])
 
 
 def environment(**changes):
-    return {**os.environ, "PYTHONUTF8": "1", **{name: str(value) for name, value in changes.items()}}
+    # Containers often turn buffering off, which would hide a missing flush.
+    usual = {"PYTHONUTF8": "1", "PYTHONUNBUFFERED": ""}
+    return {**os.environ, **usual, **{name: str(value) for name, value in changes.items()}}
 
 
 def run(*arguments, stdin="", cwd=None, **variables):
@@ -101,6 +105,11 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._keyboard, keys.encode())
+
+    def wait_until_blocked(self):
+        """Python's readline misses a signal that comes between echoing a key and waiting for the next."""
+        while psutil.Process(self._process.pid).status() == psutil.STATUS_RUNNING:
+            os.sched_yield()
 
     def read_until(self, text):
         """What was printed since the last read, up to and including `text`."""

@@ -45,6 +45,7 @@ def test_ctrl_c_stops_only_the_reply_and_at_the_prompt_only_the_line(variants):
         assert say(terminal, "/clear") == "Cleared session context"
         terminal.type("half a line")
         terminal.read_until("half a line")
+        terminal.wait_until_blocked()
         terminal.type(CTRL_C)
         assert "/bye to exit" in terminal.read_until(PROMPT)
         terminal.type(f"{COUNT}\r")

@@ -2,12 +2,13 @@
 
 import os
 import socket
+import subprocess
 
 import psutil
 import pytest
 
 from ollama_native.store import Store
-from tests.cli.processes import failure
+from tests.cli.processes import COMMAND, environment, failure
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 
@@ -91,6 +92,13 @@ def test_an_unreachable_hub(command, taken_port, empty_store):
 def test_an_unwritable_store(obstacle, embedding_gguf, tmp_path, empty_store):
     empty_store.touch() if obstacle == "file" else empty_store.mkdir(mode=0o555)
     assert str(empty_store) in failure("create", "mine", "-f", modelfile(tmp_path, f"FROM {embedding_gguf}"))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux's always full device")
+def test_no_room_for_the_output():
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([*COMMAND, "list"], stdout=full, stderr=subprocess.PIPE, env=environment())
+    assert (result.returncode, result.stderr) == (1, b"Error: No space left on device\n")
 
 
 def test_a_port_that_is_taken(taken_port):

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import typer
@@ -44,4 +45,8 @@ def _arguments(words: Sequence[str]) -> list[str]:
 
 def _fail(message: str) -> NoReturn:
     print_error(message)
+    # If standard output is what failed, Python would try it again on the way out and complain a second time.
+    with suppress(OSError):
+        if sys.stdout:
+            sys.stdout.close()
     sys.exit(1)
