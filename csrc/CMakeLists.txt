@@ -27,6 +27,7 @@ pybind11_add_module(_core NO_EXTRAS
     bindings/module.cpp
     bindings/chat.cpp
     bindings/context.cpp
+    bindings/gil.cpp
     bindings/guard.cpp
     bindings/kernels.cpp
     bindings/media.cpp

@@ -10,3 +10,17 @@ EMBEDDING_MODEL = "hf.co/sentence-transformers/all-MiniLM-L6-v2"
 
 COUNT = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,"
 """Sent raw at temperature 0, the text model continues this with ` 13, 14, 15, 16,`."""
+
+NEAR_TIE = 0.15
+"""In nats. Two Q8_0 kernels that round activations differently can reorder tokens that are closer than this."""
+
+
+def assert_same_apart_from_near_ties(reply, expected):
+    """Both replies are greedy and list two alternatives."""
+    for found, wanted in zip(reply.logprobs, expected.logprobs, strict=False):
+        if found.bytes != wanted.bytes:
+            best, second = wanted.top_logprobs
+            assert found.bytes == second.bytes
+            assert best.logprob - second.logprob < NEAR_TIE
+            return
+    assert reply.text == expected.text

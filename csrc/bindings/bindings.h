@@ -4,13 +4,16 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include "gil.h"
 
 namespace ollama_native {
 
 namespace py = pybind11;
 using namespace pybind11::literals;
 
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using WithoutGil = py::call_guard<ReleasedGil>;
 
 template <class T>
 using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;

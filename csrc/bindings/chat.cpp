@@ -43,10 +43,10 @@ class ChatTemplate {
 }  // namespace
 
 void bind_chat(py::module_& module) {
-    py::class_<ChatTemplate>(module, "ChatTemplate", "A Jinja chat template. Threads may share it.")
+    py::class_<ChatTemplate, std::shared_ptr<ChatTemplate>>(module, "ChatTemplate",
+                                                            "A Jinja chat template. Threads may share it.")
         .def(py::init([](std::shared_ptr<Model> model, const std::string& source) {
-                 py::gil_scoped_release released;
-                 return std::make_unique<ChatTemplate>(std::move(model), source);
+                 return make_without_gil<ChatTemplate>(std::move(model), source);
              }),
              "model"_a.none(false), "source"_a)
         .def("render", &ChatTemplate::render, "messages"_a, py::kw_only(), "prefill"_a = false, "thinking"_a = false,

@@ -119,8 +119,11 @@ bool Context::process(const Batch& batch) {
     if (status == 1) {
         return false;
     }
+    if (status == 2) {
+        throw std::runtime_error("the batch was interrupted");
+    }
     if (status != 0) {
-        throw_logged(status == 2 ? "interrupted" : "llama.cpp failed with status " + std::to_string(status));
+        throw_logged("llama.cpp failed with status " + std::to_string(status));
     }
     // A GPU would return at once, and the scheduler sizes its chunks by how long this call takes.
     llama_synchronize(context_.get());
@@ -214,6 +217,15 @@ std::map<std::string, std::tuple<size_t, size_t, size_t>> Context::memory() {
     return devices;
 }
 
+std::map<std::string, size_t> Context::weight_layouts() {
+    std::lock_guard lock(mutex_);
+    std::map<std::string, size_t> layouts;
+    for (const auto& [type, use] : llama_get_memory_breakdown(context_.get())) {
+        layouts[ggml_backend_buft_is_host(type) ? "file" : ggml_backend_buft_name(type)] += use.model;
+    }
+    return layouts;
+}
+
 void bind_context(py::module_& module) {
     py::class_<Batch>(module, "Batch", "Runs of tokens to evaluate together.")
         .def(py::init<>())
@@ -229,12 +241,11 @@ void bind_context(py::module_& module) {
             "Add tokens from `position` on. Returns the row of the last, whose logits are kept if asked for.")
         .def("__len__", [](const Batch& self) { return self.size; });
 
-    py::class_<Context>(module, "Context", py::release_gil_before_calling_cpp_dtor(),
-                        "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
+    py::class_<Context, std::shared_ptr<Context>>(
+        module, "Context", "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
         .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads,
                          bool embeddings) {
-                 py::gil_scoped_release released;
-                 return std::make_unique<Context>(std::move(model), n_ctx, n_batch, n_seq, threads, embeddings);
+                 return make_without_gil<Context>(std::move(model), n_ctx, n_batch, n_seq, threads, embeddings);
              }),
              "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a,
              "embeddings"_a = false)
@@ -246,7 +257,7 @@ void bind_context(py::module_& module) {
             "process",
             // By value, because another thread may add to the batch once the GIL is released.
             [](Context& self, Batch batch) {
-                py::gil_scoped_release released;
+                ReleasedGil released;
                 return self.process(batch);
             },
             "batch"_a, "Evaluate a batch. Returns False, with nothing changed, if the cache has no room for it.")
@@ -256,7 +267,7 @@ void bind_context(py::module_& module) {
             [](Context& self, int64_t row) {
                 std::vector<float> logits;
                 {
-                    py::gil_scoped_release released;
+                    ReleasedGil released;
                     self.copy_logits(row, logits);
                 }
                 return Array<float>(logits.size(), logits.data());
@@ -267,7 +278,7 @@ void bind_context(py::module_& module) {
             [](Context& self, llama_seq_id sequence) {
                 std::vector<float> values;
                 {
-                    py::gil_scoped_release released;
+                    ReleasedGil released;
                     values = self.embedding(sequence);
                 }
                 return Array<float>(values.size(), values.data());
@@ -280,6 +291,8 @@ void bind_context(py::module_& module) {
              "Move positions from `start` on back by `distance`, over those there. Shared cells move for all owners.")
         .def("positions", &Context::positions, "sequence"_a, WithoutGil(),
              "The first cached position of a sequence, and the one after its last.")
+        .def("weight_layouts", &Context::weight_layouts, WithoutGil(),
+             "Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.")
         .def("memory", &Context::memory, WithoutGil(), "Bytes of weights, cache and compute buffers, by device name.");
 }
 

@@ -41,6 +41,7 @@ class Context {
 
     // Bytes of weights, cache and compute buffers, by the name of the device that holds them.
     std::map<std::string, std::tuple<size_t, size_t, size_t>> memory();
+    std::map<std::string, size_t> weight_layouts();
     int64_t n_ctx() const { return llama_n_ctx(context_.get()); }
     int64_t n_batch() const { return llama_n_ubatch(context_.get()); }
     int64_t n_seq() const { return n_seq_; }

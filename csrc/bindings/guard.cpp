@@ -34,8 +34,11 @@ void on_abort(const char* message) {
     std::fprintf(stderr, "llama.cpp aborted: %s\n", message);
 }
 
+// A message may quote a path or a model file, and so need not be valid UTF-8.
 void translate_exception(std::exception_ptr thrown) {
-    const auto raise = [](PyObject* type, const char* bytes) { PyErr_SetString(type, printable(bytes).c_str()); };
+    const auto raise = [](PyObject* type, const char* bytes) {
+        py::set_error(type, py::bytes(bytes).attr("decode")("utf-8", "replace"));
+    };
     try {
         std::rethrow_exception(thrown);
     } catch (const py::builtin_exception&) {
@@ -55,7 +58,6 @@ void install_guards() {
     // common/ has a logger of its own, with a thread. What it would say reaches us as exceptions.
     common_log_set_verbosity_thold(-1);
     ggml_set_abort_callback(on_abort);
-    py::gil_scoped_acquire held;
     py::register_local_exception_translator(translate_exception);
 }
 
@@ -84,11 +86,6 @@ void check_range(const char* name, int64_t value, int64_t low, int64_t high) {
         throw std::invalid_argument(std::string(name) + " must be between " + std::to_string(low) + " and " +
                                     std::to_string(high) + ", not " + std::to_string(value));
     }
-}
-
-std::string printable(const std::string& bytes) {
-    py::gil_scoped_acquire held;
-    return py::bytes(bytes).attr("decode")("utf-8", "replace").cast<std::string>();
 }
 
 }  // namespace ollama_native

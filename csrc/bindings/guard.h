@@ -28,7 +28,4 @@ class Guard {
 // Throws std::invalid_argument unless low <= value <= high.
 void check_range(const char* name, int64_t value, int64_t low, int64_t high);
 
-// Bytes from a model file as valid UTF-8, which Python demands of a string or a message.
-std::string printable(const std::string& bytes);
-
 }  // namespace ollama_native

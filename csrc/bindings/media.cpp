@@ -5,9 +5,9 @@
 namespace ollama_native {
 namespace {
 
-std::vector<std::string> projector_inputs(const std::string& path) {
+std::vector<std::string> projector_inputs(const std::filesystem::path& path) {
     Guard guard;
-    const mtmd_caps caps = mtmd_get_cap_from_file(path.c_str());
+    const mtmd_caps caps = mtmd_get_cap_from_file(path.u8string().c_str());
     std::vector<std::string> inputs;
     if (caps.inp_vision) {
         inputs.emplace_back("vision");

@@ -1,5 +1,7 @@
 #include "model.h"
 
+#include <list>
+
 #include "bindings.h"
 #include "guard.h"
 #include "llama-ext.h"
@@ -49,7 +51,8 @@ std::vector<std::string> architectures() {
 
 }  // namespace
 
-Model::Model(const std::vector<std::string>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run)
+Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
+             const std::map<std::string, bool>& flags)
     : dry_run_(dry_run) {
     if (paths.empty()) {
         throw std::invalid_argument("a model needs at least one file");
@@ -65,9 +68,20 @@ Model::Model(const std::vector<std::string>& paths, int gpu_layers, int main_gpu
     if (gpu_layers == 0) {
         params.devices = no_devices;
     }
+    // The list ends with an empty key.
+    std::vector<llama_model_kv_override> overrides(flags.size() + 1);
+    auto* next = overrides.data();
+    for (const auto& [key, value] : flags) {
+        check_range("the length of a metadata key", key.size(), 1, sizeof(next->key) - 1);
+        key.copy(next->key, key.size());
+        next->tag = LLAMA_KV_OVERRIDE_TYPE_BOOL;
+        next++->val_bool = value;
+    }
+    params.kv_overrides = overrides.data();
+    std::list<std::string> spellings;
     std::vector<const char*> names;
-    for (const std::string& path : paths) {
-        names.push_back(path.c_str());
+    for (const auto& path : paths) {
+        names.push_back(spellings.emplace_back(path.u8string()).c_str());
     }
     Guard guard;
     model_.reset(llama_model_load_from_splits(names.data(), names.size(), params));
@@ -92,15 +106,16 @@ void bind_model(py::module_& module) {
     module.def("devices", devices, WithoutGil());
     module.def("architectures", architectures, "The values of `general.architecture` that can be loaded.");
 
-    py::class_<Model, std::shared_ptr<Model>>(module, "Model", py::release_gil_before_calling_cpp_dtor(),
+    py::class_<Model, std::shared_ptr<Model>>(module, "Model",
                                               "The weights and vocabulary of a GGUF file, or of its parts in order.")
-        .def(py::init(
-                 [](const std::vector<std::string>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run) {
-                     py::gil_scoped_release released;
-                     return std::make_shared<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run);
-                 }),
+        .def(py::init([](const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap,
+                         bool dry_run, const std::map<std::string, bool>& flags) {
+                 return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags);
+             }),
              "paths"_a, py::kw_only(), "gpu_layers"_a = -1, "main_gpu"_a = 0, "use_mmap"_a = true, "dry_run"_a = false,
-             "With `dry_run` no weight is read, and its contexts can only report `memory()`.")
+             "flags"_a = py::dict(),
+             "With `dry_run` no weight is read, and its contexts can only report `memory()`. "
+             "`flags` replace boolean metadata.")
         .def_property_readonly("n_vocab", &Model::n_vocab)
         .def_property_readonly("n_embd", [](const Model& self) { return llama_model_n_embd_out(self.get()); })
         .def_property_readonly("n_ctx_train", [](const Model& self) { return llama_model_n_ctx_train(self.get()); })

@@ -1,6 +1,8 @@
 // A model's weights and vocabulary. Everything that uses them shares ownership, so none can outlive them.
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,7 +13,8 @@ namespace ollama_native {
 
 class Model {
   public:
-    Model(const std::vector<std::string>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run);
+    Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
+          const std::map<std::string, bool>& flags);
 
     llama_model* get() const { return model_.get(); }
     const llama_vocab* vocab() const { return llama_model_get_vocab(get()); }

@@ -7,11 +7,8 @@ PYBIND11_MODULE(_core, module) {
     module.doc() =
         "llama.cpp and our kernels. Internal to ollama-native.\n\n"
         "A wrong argument raises ValueError, and a failure inside llama.cpp RuntimeError.";
-    {
-        py::gil_scoped_release released;
-        install_guards();
-        llama_backend_init();
-    }
+    install_guards();
+    llama_backend_init();
     module.def("set_verbose", set_verbose, "verbose"_a, "Send llama.cpp's log to stderr, or stop doing so.");
     bind_model(module);
     bind_tokenizer(module);

@@ -46,7 +46,8 @@ std::vector<std::string> type_names() {
     return names;
 }
 
-void quantize(const std::string& source, const std::string& target, const std::string& type_name, int n_threads) {
+void quantize(const std::filesystem::path& source, const std::filesystem::path& target, const std::string& type_name,
+              int n_threads) {
     const auto type = std::find_if(kTypes.begin(), kTypes.end(), [&](auto& each) { return each.first == type_name; });
     if (type == kTypes.end()) {
         throw std::invalid_argument("unknown quantisation type " + type_name);
@@ -61,7 +62,7 @@ void quantize(const std::string& source, const std::string& target, const std::s
     params.nthread = n_threads;
     params.max_buf_size = kBufferBytes;
     Guard guard;
-    if (llama_model_quantize(source.c_str(), target.c_str(), &params) != 0) {
+    if (llama_model_quantize(source.u8string().c_str(), target.u8string().c_str(), &params) != 0) {
         throw_logged("the model could not be quantised");
     }
 }

@@ -42,7 +42,7 @@ class Tokenizer {
     py::bytes decode(const std::vector<llama_token>& tokens) const {
         std::string text;
         {
-            py::gil_scoped_release released;
+            ReleasedGil released;
             model_->check_tokens(tokens);
             text = filled<std::string>(tokens.size() * 4, [&](char* bytes, int32_t room) {
                 return llama_detokenize(vocab_, tokens.data(), tokens.size(), bytes, room, false, true);

@@ -49,6 +49,13 @@ ALWAYS_INLINE typename Isa::Floats tanh(typename Isa::Floats x) {
     return Isa::with_sign_of((one - decay) / (one + decay), x);
 }
 
+// A column that a row does not see still enters its sums, masked or with a weight of zero. If another sequence had
+// overflowed there, that would make a NaN.
+template <class Isa>
+ALWAYS_INLINE typename Isa::Floats finite(typename Isa::Floats x) {
+    return Isa::max(Isa::min(x, Isa::splat(1e30f)), Isa::splat(-1e30f));
+}
+
 // out[r][column...] (+)= left[r][k] * right[k][column...], summed over k in order, for kVectors vectors of columns.
 template <class Isa, int kRows, int kVectors, bool kAdd>
 ALWAYS_INLINE void product_tile(const float* const* left, const float* right, int64_t depth, int64_t columns,
@@ -185,7 +192,7 @@ class AttentionPass {
                     index < 0 ? nullptr : reinterpret_cast<const uint16_t*>(job_.values + index * job_.value_stride);
                 for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
                     Isa::store(values_ + column * job_.value_width + i,
-                               value ? Isa::load_halves(value + i) : Isa::splat(0));
+                               value ? finite<Isa>(Isa::load_halves(value + i)) : Isa::splat(0));
                 }
             }
             for (int64_t i = 0; i < job_.key_width; i += Isa::kLanes) {
@@ -225,7 +232,7 @@ class AttentionPass {
         typename Isa::Floats logits[kVectors];
         auto largest = Isa::splat(-INFINITY);
         unroll<kVectors>([&](auto v) INLINED {
-            auto score = Isa::load(scores + v * Isa::kLanes) * Isa::splat(job_.scale);
+            auto score = finite<Isa>(Isa::load(scores + v * Isa::kLanes) * Isa::splat(job_.scale));
             if (job_.softcap != 0) {
                 score = tanh<Isa>(score * Isa::splat(1 / job_.softcap)) * Isa::splat(job_.softcap);
             }

@@ -23,6 +23,8 @@ struct Avx2 {
     static Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
     static Ints to_ints(Floats x) { return _mm256_cvtps_epi32(x); }
     static Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+    // Both give `b` if `a` is a NaN.
+    static Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
     static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
     static Floats abs(Floats x) { return _mm256_andnot_ps(splat(-0.0f), x); }
     static Floats round(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }

@@ -30,6 +30,7 @@ struct Avx512 {
     static Floats to_floats(Ints x) { return _mm512_cvtepi32_ps(x); }
     static Ints to_ints(Floats x) { return _mm512_cvtps_epi32(x); }
     static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+    static Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
     static Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
     static Floats abs(Floats x) { return _mm512_abs_ps(x); }
     static Floats round(Floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }

@@ -1,16 +1,18 @@
 """From a GGUF file to a native model and context, or to one clear reason why not."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ollama_native import machine, settings
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotEnoughMemoryError
 from ollama_native.formats.gguf_file import Header, read_header
 from ollama_native.native import core, kernels
+from ollama_native.normalizer import Normalizer
 from ollama_native.options import LoadOptions
 from ollama_native.request import ModelSpec
+from ollama_native.tokenizer import JinjaTemplate, Tokenizer
 
 DEFAULT_BATCH_TOKENS = 512
 SMALLEST_WINDOW_TOKENS = 4
@@ -19,6 +21,7 @@ EMBEDDING_SEQUENCES = 64
 RECURRENT_SEQUENCES = 4
 """Each sequence of a recurrent model holds a state of its own, often of 100 MB or more."""
 RANK_POOLING = 4
+OUR_LAYOUT = "CPU_OLLAMA_NATIVE"
 
 
 @dataclass(frozen=True)
@@ -47,37 +50,47 @@ class Loaded:
     model: core.Model
     context: core.Context
     shape: Shape
-    jinja: str
+    tokenizer: Tokenizer
+    jinja: JinjaTemplate | None
     backend: str
 
 
 def load(spec: ModelSpec, options: LoadOptions) -> Loaded:
     headers = [read_header(path) for path in spec.weights]
     embeds = _check_kind(spec, headers[0])
-    ours = kernels() != "off" and _is_mostly_q8_0(headers)
-    # Bytes, because a path need not be valid Unicode.
-    paths = [os.fsencode(path) for path in spec.weights]
+    kernel_set = kernels()
+    metadata = headers[0].metadata
+    normalizer = Normalizer(metadata)
+    read = partial(
+        core.Model, spec.weights, gpu_layers=options.num_gpu, main_gpu=options.main_gpu, flags=normalizer.overrides
+    )
     with _explained(spec):
-        outline = core.Model(paths, gpu_layers=options.num_gpu, main_gpu=options.main_gpu, dry_run=True)
+        outline = read(dry_run=True)
         if not embeds and not outline.is_autoregressive:
             raise ModelFileError(f"{spec.name} is an encoder-decoder or diffusion model, and these are not supported")
         shape = _shape(outline, options, embeds=embeds)
         gpus = outline.gpus()
-        _check_memory(spec, shape, shape.create(outline).memory(), gpus)
-        del outline
-        # Our kernels keep a rearranged copy of their weights. Mapping the file as well would hold them twice.
-        use_mmap = options.use_mmap and (bool(gpus) or not ours)
-        model = core.Model(paths, gpu_layers=options.num_gpu, main_gpu=options.main_gpu, use_mmap=use_mmap)
+        trial = shape.create(outline)
+        _check_memory(spec, shape, trial.memory(), gpus)
+        layouts = trial.weight_layouts()
+        del outline, trial
+        # Fast CPU kernels keep a rearranged copy of their weights. Mapping the file as well would hold those twice.
+        mostly_copied = not gpus and 2 * layouts.get("file", 0) < sum(layouts.values())
+        model = read(use_mmap=options.use_mmap and not mostly_copied)
         context = shape.create(model)
-    jinja = headers[0].metadata.get("tokenizer.chat_template")
-    return Loaded(model, context, shape, jinja if isinstance(jinja, str) else "", _describe(model))
+        # llama.cpp does not read this list, which converters write for a model with many ways to end a reply.
+        more_end_tokens = metadata.get("tokenizer.ggml.eos_token_ids")
+        tokenizer = Tokenizer(model, normalizer, more_end_tokens if isinstance(more_end_tokens, list) else [])
+    source = metadata.get("tokenizer.chat_template")
+    jinja = JinjaTemplate(model, source) if source and isinstance(source, str) else None
+    return Loaded(model, context, shape, tokenizer, jinja, _describe(model, kernel_set, layouts))
 
 
 def _check_kind(spec: ModelSpec, header: Header) -> bool:
     """Refuse what cannot be run, and return whether the model embeds."""
     architecture = header.architecture
     if architecture == "clip":
-        inputs = " and ".join(core.projector_inputs(os.fsencode(spec.weights[0]))) or "media"
+        inputs = " and ".join(core.projector_inputs(spec.weights[0])) or "media"
         raise ModelFileError(f"{spec.name} is a projector for {inputs}; name the language model that goes with it")
     if architecture not in core.architectures():
         raise ModelFileError(
@@ -88,12 +101,6 @@ def _check_kind(spec: ModelSpec, header: Header) -> bool:
     if pooling == RANK_POOLING:
         raise ModelFileError(f"{spec.name} is a reranker, and these are not supported; use an embedding model")
     return pooling is not None or header.metadata.get(f"{architecture}.attention.causal") is False
-
-
-def _is_mostly_q8_0(headers: list[Header]) -> bool:
-    tensors = [tensor for header in headers for tensor in header.tensors]
-    packed = sum(tensor.size for tensor in tensors if tensor.type.name == "Q8_0" and len(tensor.shape) == 2)
-    return 2 * packed > sum(tensor.size for tensor in tensors)
 
 
 def _shape(model: core.Model, options: LoadOptions, *, embeds: bool) -> Shape:
@@ -142,7 +149,11 @@ def _explained(spec: ModelSpec) -> Iterator[None]:
         raise kind(f"{spec.name} cannot be loaded: {error}") from None
 
 
-def _describe(model: core.Model) -> str:
+def _describe(model: core.Model, kernel_set: str, layouts: dict[str, int]) -> str:
     if gpus := model.gpus():
         return ", ".join(f"{gpu.name} ({gpu.description})" for gpu in gpus)
-    return "CPU, llama.cpp's kernels" if kernels() == "off" else f"CPU, ollama-native {kernels()} kernels"
+    if kernel_set == "off":
+        return "CPU, llama.cpp's kernels"
+    if 2 * layouts.get(OUR_LAYOUT, 0) > sum(layouts.values()):
+        return f"CPU, ollama-native {kernel_set} kernels"
+    return f"CPU, llama.cpp's matrix kernels and our {kernel_set} attention"

@@ -15,7 +15,7 @@ from ollama_native.events import Answer, Cancel, Embedded, Failed, Sink
 from ollama_native.loading import Loaded, load
 from ollama_native.options import LoadOptions, Options
 from ollama_native.request import AnyRequest, EmbedRequest, ModelInfo, ModelSpec, Question, Request
-from ollama_native.tokenizer import JinjaTemplate, Tokenizer
+from ollama_native.tokenizer import Tokenizer
 
 MOST_TOP_LOGPROBS = 20
 
@@ -58,11 +58,9 @@ class _TextFront:
     def __init__(self, loaded: Loaded) -> None:
         self._model = loaded.model
         self._num_ctx = loaded.shape.num_ctx
-        self.tokenizer = Tokenizer(loaded.model)
+        self.tokenizer = loaded.tokenizer
         self._vocabulary = Vocabulary(self.tokenizer.piece, self.tokenizer.end_tokens)
-        self._prompts = PromptBuilder(
-            self.tokenizer, JinjaTemplate(loaded.model, loaded.jinja) if loaded.jinja else None
-        )
+        self._prompts = PromptBuilder(self.tokenizer, loaded.jinja)
         self.engine = Engine(Generator(loaded.context, self._num_ctx, can_rewind=not loaded.model.is_recurrent))
 
     def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
@@ -94,7 +92,7 @@ class _EmbeddingFront:
     def __init__(self, loaded: Loaded, options: LoadOptions) -> None:
         self._width = loaded.model.n_embd
         self._num_ctx = loaded.shape.num_ctx
-        self.tokenizer = Tokenizer(loaded.model)
+        self.tokenizer = loaded.tokenizer
         self.engine = Engine(Embedder(loaded.context, options.num_batch or PACK_TOKENS))
 
     def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:

@@ -2,20 +2,22 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
+from ollama_native.normalizer import Normalizer
 from ollama_native.request import Message
 
 
 class Tokenizer:
-    def __init__(self, model: core.Model) -> None:
+    def __init__(self, model: core.Model, normalize: Normalizer, more_end_tokens: Iterable[int]) -> None:
         self._native = core.Tokenizer(model)
+        self._normalize = normalize
         self._size = model.n_vocab
         self.piece = self._native.piece
-        self.end_tokens = frozenset(self._native.end_tokens())
+        self.end_tokens = frozenset([*self._native.end_tokens(), *more_end_tokens])
         # Which tokens go around a text depends on flags and on the kind of vocabulary. A sample settles it.
         bare = self._native.encode("a", add_special=False, parse_special=False)
         wrapped = self._native.encode("a", add_special=True, parse_special=False)
@@ -46,7 +48,7 @@ class Tokenizer:
 
     def _encode(self, text: str, *, parse_special: bool) -> list[int]:
         try:
-            return self._native.encode(_utf8(text), add_special=False, parse_special=parse_special)
+            return self._native.encode(self._normalize(_utf8(text)), add_special=False, parse_special=parse_special)
         except (RuntimeError, ValueError) as error:
             raise InvalidRequestError(f"the text cannot be tokenised: {error}") from None
 

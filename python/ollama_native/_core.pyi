@@ -1,0 +1,233 @@
+"""
+llama.cpp and our kernels. Internal to ollama-native.
+
+A wrong argument raises ValueError, and a failure inside llama.cpp RuntimeError.
+"""
+from __future__ import annotations
+import collections.abc
+import numpy
+import numpy.typing
+import os
+import typing
+__all__: list[str] = ['Batch', 'ChatTemplate', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Tokenizer', 'active_kernels', 'architectures', 'devices', 'kernel_sets', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+class Device:
+    """
+    Something that ggml can compute on.
+    """
+    @property
+    def description(self) -> str:
+        ...
+    @property
+    def free_bytes(self) -> int:
+        ...
+    @property
+    def is_gpu(self) -> bool:
+        ...
+    @property
+    def name(self) -> str:
+        ...
+class Model:
+    """
+    The weights and vocabulary of a GGUF file, or of its parts in order.
+    """
+    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = 0, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}) -> None:
+        """
+        With `dry_run` no weight is read, and its contexts can only report `memory()`. `flags` replace boolean metadata.
+        """
+    def gpus(self) -> list[Device]:
+        """
+        The GPUs that it was loaded onto.
+        """
+    @property
+    def is_autoregressive(self) -> bool:
+        """
+        False for encoder-decoder and diffusion models.
+        """
+    @property
+    def is_recurrent(self) -> bool:
+        ...
+    @property
+    def n_ctx_train(self) -> int:
+        ...
+    @property
+    def n_embd(self) -> int:
+        ...
+    @property
+    def n_vocab(self) -> int:
+        ...
+class Tokenizer:
+    """
+    A model's vocabulary. Threads may share it.
+    """
+    def __init__(self, model: Model) -> None:
+        ...
+    def control_tokens(self) -> list[int]:
+        ...
+    def decode(self, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]) -> bytes:
+        """
+        The inverse of `encode`, with control tokens spelled out.
+        """
+    def encode(self, text: str, *, add_special: bool, parse_special: bool) -> list[int]:
+        """
+        `add_special` adds what the model wants around a text; `parse_special` reads control tokens in it.
+        """
+    def end_tokens(self) -> list[int]:
+        """
+        Those that end a reply.
+        """
+    def piece(self, token: typing.SupportsInt | typing.SupportsIndex) -> bytes:
+        """
+        The bytes that a token adds to a reply.
+        """
+class Batch:
+    """
+    Runs of tokens to evaluate together.
+    """
+    def __init__(self) -> None:
+        ...
+    def __len__(self) -> int:
+        ...
+    def add(self, sequence: typing.SupportsInt | typing.SupportsIndex, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], position: typing.SupportsInt | typing.SupportsIndex, logits: bool = False) -> int:
+        """
+        Add tokens from `position` on. Returns the row of the last, whose logits are kept if asked for.
+        """
+class Context:
+    """
+    One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.
+    """
+    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex, embeddings: bool = False) -> None:
+        ...
+    def copy(self, source: typing.SupportsInt | typing.SupportsIndex, target: typing.SupportsInt | typing.SupportsIndex) -> None:
+        """
+        Make `target` share all cells of `source`.
+        """
+    def embedding(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.float32]:
+        """
+        The pooled vector of a sequence of the last batch, not normalised.
+        """
+    def interrupt(self) -> None:
+        """
+        Make the running batch and all later ones fail. For shutting down.
+        """
+    def logits(self, row: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.float32]:
+        ...
+    def memory(self) -> dict[str, tuple[int, int, int]]:
+        """
+        Bytes of weights, cache and compute buffers, by device name.
+        """
+    def positions(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> tuple[int, int]:
+        """
+        The first cached position of a sequence, and the one after its last.
+        """
+    def process(self, batch: Batch) -> bool:
+        """
+        Evaluate a batch. Returns False, with nothing changed, if the cache has no room for it.
+        """
+    def remove(self, sequence: typing.SupportsInt | typing.SupportsIndex, start: typing.SupportsInt | typing.SupportsIndex = 0, stop: typing.SupportsInt | typing.SupportsIndex = -1) -> bool:
+        """
+        Drop a range of positions. Returns False if this kind of cache cannot drop a part.
+        """
+    def shift(self, sequence: typing.SupportsInt | typing.SupportsIndex, start: typing.SupportsInt | typing.SupportsIndex, distance: typing.SupportsInt | typing.SupportsIndex) -> None:
+        """
+        Move positions from `start` on back by `distance`, over those there. Shared cells move for all owners.
+        """
+    def weight_layouts(self) -> dict[str, int]:
+        """
+        Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.
+        """
+    @property
+    def can_shift(self) -> bool:
+        ...
+    @property
+    def n_batch(self) -> int:
+        ...
+    @property
+    def n_ctx(self) -> int:
+        ...
+    @property
+    def n_seq(self) -> int:
+        ...
+class Sampler:
+    """
+    Chooses one sequence's tokens. The defaults leave the logits as they are.
+    """
+    def __init__(self, model: Model, *, temperature: typing.SupportsFloat | typing.SupportsIndex = 1.0, top_k: typing.SupportsInt | typing.SupportsIndex = 0, top_p: typing.SupportsFloat | typing.SupportsIndex = 1.0, min_p: typing.SupportsFloat | typing.SupportsIndex = 0.0, typical_p: typing.SupportsFloat | typing.SupportsIndex = 1.0, mirostat: typing.SupportsInt | typing.SupportsIndex = 0, mirostat_tau: typing.SupportsFloat | typing.SupportsIndex = 5.0, mirostat_eta: typing.SupportsFloat | typing.SupportsIndex = 0.1, seed: typing.SupportsInt | typing.SupportsIndex | None = None, logit_bias: collections.abc.Mapping[typing.SupportsInt | typing.SupportsIndex, typing.SupportsFloat | typing.SupportsIndex] = {}, repeat_last_n: typing.SupportsInt | typing.SupportsIndex = 64, repeat_penalty: typing.SupportsFloat | typing.SupportsIndex = 1.0, presence_penalty: typing.SupportsFloat | typing.SupportsIndex = 0.0, frequency_penalty: typing.SupportsFloat | typing.SupportsIndex = 0.0) -> None:
+        ...
+    def accept(self, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]) -> None:
+        """
+        Add the prompt to what the penalties look at.
+        """
+    def adjusted(self, logits: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> numpy.typing.NDArray[numpy.float32]:
+        """
+        The logits after bias and penalties.
+        """
+    def choose(self, logits: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> int:
+        """
+        Choose and accept a token from these logits.
+        """
+    def sample(self, context: Context, row: typing.SupportsInt | typing.SupportsIndex, top_logprobs: typing.SupportsInt | typing.SupportsIndex | None = None) -> tuple[int, list[tuple[int, float]]]:
+        """
+        Choose and accept a token from a row of the last batch.
+        
+        With `top_logprobs`, also returns the log probability of that token and then of so many of the likeliest, as the model gave them.
+        """
+class ChatTemplate:
+    """
+    A Jinja chat template. Threads may share it.
+    """
+    def __init__(self, model: Model, source: str) -> None:
+        ...
+    def render(self, messages: str, *, prefill: bool = False, thinking: bool = False) -> list[tuple[str, bool]]:
+        """
+        Render JSON messages in OpenAI's shape into pieces of text, each with whether it came from a message.
+        
+        With `prefill` the last message is left open; otherwise the prompt opens the assistant's turn.
+        """
+class Node:
+    """
+    One operation on one of `kernel_sets()`, or on upstream's kernel for 'off'.
+    """
+    @staticmethod
+    def attention(queries: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], keys: typing.Annotated[numpy.typing.ArrayLike, numpy.uint16], values: typing.Annotated[numpy.typing.ArrayLike, numpy.uint16], *, mask: typing.Annotated[numpy.typing.ArrayLike, numpy.uint16] | None = None, cells: typing.Annotated[numpy.typing.ArrayLike, numpy.int32] | None = None, sinks: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None = None, scale: typing.SupportsFloat | typing.SupportsIndex, softcap: typing.SupportsFloat | typing.SupportsIndex = 0.0, kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
+        """
+        Queries are [slice, token, head, width], keys and values [cell, head, width], the mask [slice, 1, token, column] and cells [slice, column]. Half floats are passed as their bits.
+        """
+    @staticmethod
+    def matmul(weights: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8], input: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], *, kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
+        """
+        `input` [..., width] times the transpose of `weights`, which are rows of Q8_0 blocks.
+        """
+    def result(self) -> numpy.typing.NDArray[numpy.float32]:
+        """
+        The output of the last `run`, in four dimensions.
+        """
+    def run(self) -> None:
+        ...
+def active_kernels() -> str:
+    """
+    The set that models use, or 'off'.
+    """
+def architectures() -> list[str]:
+    """
+    The values of `general.architecture` that can be loaded.
+    """
+def devices() -> list[Device]:
+    ...
+def kernel_sets() -> list[str]:
+    """
+    The sets of our kernels that this CPU can run, fastest first.
+    """
+def projector_inputs(path: os.PathLike | str | bytes) -> list[str]:
+    """
+    Which of 'vision' and 'audio' a projector file encodes; empty for any other file.
+    """
+def quantization_types() -> list[str]:
+    ...
+def quantize(source: os.PathLike | str | bytes, target: os.PathLike | str | bytes, type_name: str, n_threads: typing.SupportsInt | typing.SupportsIndex = 0) -> None:
+    """
+    Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.
+    """
+def set_verbose(verbose: bool) -> None:
+    """
+    Send llama.cpp's log to stderr, or stop doing so.
+    """

@@ -1,0 +1,118 @@
+"""A cache with real cells and no model, which objects to what would corrupt the native one."""
+
+from dataclasses import dataclass
+
+from ollama_native.engine.cache import PrefixCache
+from ollama_native.engine.scheduler import Scheduler
+from ollama_native.engine.sequence import Sequence
+
+
+@dataclass(eq=False)
+class Cell:
+    token: int
+    position: int
+    owners: set[int]
+
+
+class FakeMemory:
+    def __init__(self, n_ctx, n_seq, *, can_shift=True, recurrent=False):
+        self.n_ctx, self.n_seq = n_ctx, n_seq
+        self.can_shift = can_shift and not recurrent
+        self.recurrent = recurrent
+        self.cells = []
+
+    def held(self, sequence):
+        cells = sorted((cell for cell in self.cells if sequence in cell.owners), key=lambda cell: cell.position)
+        assert [cell.position for cell in cells] == list(range(len(cells)))
+        return [cell.token for cell in cells]
+
+    def process(self, runs):
+        if len(self.cells) + sum(len(run.tokens) for run in runs) > self.n_ctx:
+            return False
+        for run in runs:
+            assert len(self.held(run.slot.id)) == run.position
+            self.cells += [Cell(token, run.position + i, {run.slot.id}) for i, token in enumerate(run.tokens)]
+        return True
+
+    def remove(self, sequence, start=0, stop=-1):
+        if self.recurrent and start:
+            return False
+        for cell in self.cells:
+            if cell.position >= start and (stop < 0 or cell.position < stop):
+                cell.owners.discard(sequence)
+        self.cells = [cell for cell in self.cells if cell.owners]
+        return True
+
+    def copy(self, source, target):
+        assert not self.recurrent
+        self.remove(target)
+        for cell in self.cells:
+            if source in cell.owners:
+                cell.owners.add(target)
+
+    def shift(self, sequence, start, distance):
+        assert self.can_shift
+        self.remove(sequence, start - distance, start)
+        for cell in self.cells:
+            if sequence in cell.owners and cell.position >= start:
+                assert cell.owners == {sequence}
+                cell.position -= distance
+
+
+class Rig:
+    """Steps a scheduler as the generator does. Each sequence that catches up gets the token 0."""
+
+    def __init__(self, n_ctx=256, n_seq=4, num_batch=32, **kind):
+        self.memory = FakeMemory(n_ctx, n_seq, **kind)
+        self.scheduler = Scheduler(PrefixCache(self.memory, can_rewind=not self.memory.recurrent), num_batch)
+        self.num_batch = num_batch
+        self.wanted = {}
+        self.history = []
+
+    def add(self, tokens, new_tokens=1, spans=()):
+        sequence = Sequence(list(tokens), list(spans))
+        self.wanted[sequence] = new_tokens
+        self.scheduler.add(sequence)
+        return sequence
+
+    def drop(self, sequence):
+        del self.wanted[sequence]
+        self.scheduler.remove(sequence)
+
+    def step(self, prefill_tokens=1000):
+        runs = self.scheduler.plan(prefill_tokens)
+        assert 0 < sum(len(run.tokens) for run in runs) <= self.num_batch
+        for run in runs:
+            for edge in (run.position, run.position + len(run.tokens)):
+                assert not any(span.start < edge < span.stop for span in run.sequence.spans)
+        if not self.memory.process(runs):
+            assert self.scheduler.make_room()
+            return []
+        self.scheduler.commit(runs)
+        self.history.append(runs)
+        for run in (run for run in runs if run.catches_up):
+            assert self.memory.held(run.slot.id) == run.sequence.tokens
+            run.sequence.tokens.append(0)
+            self.wanted[run.sequence] -= 1
+            if not self.wanted[run.sequence]:
+                self.drop(run.sequence)
+            elif len(run.sequence.tokens) > self.memory.n_ctx:
+                self.scheduler.shift(run.sequence, self.memory.n_ctx, keep=4)
+        return runs
+
+    def finish(self):
+        for _ in range(20_000):
+            if not self.wanted:
+                return
+            self.step()
+        raise AssertionError("the scheduler makes no progress")
+
+    def evaluated(self, sequence):
+        """The first position and the length of each of its runs."""
+        runs = (run for step in self.history for run in step if run.sequence is sequence)
+        return [(run.position, len(run.tokens)) for run in runs]
+
+    def served(self, tokens, new_tokens=1, spans=()):
+        sequence = self.add(tokens, new_tokens, spans)
+        self.finish()
+        return self.evaluated(sequence)
