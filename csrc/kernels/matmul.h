@@ -63,7 +63,7 @@ ALWAYS_INLINE void multiply_panel(const typename Format::Block* weights, const G
     for (const auto* end = weights + blocks; weights < end; ++weights, ++group) {
         // Hardware prefetchers stop at each 4 KiB page. Prefetching past the end of the weights is harmless.
         unroll<(sizeof(*weights) + 63) / 64>([&](auto line) INLINED {
-            __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(weights) + 4096 + 64 * line));
+            __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(weights) + 2048 + 64 * line));
         });
         typename Isa::Ints sums[kTokens][2];
         unroll<kTokens>([&](auto t) INLINED { sums[t][0] = sums[t][1] = Isa::splat_int(group->seeds[t]); });

@@ -52,7 +52,7 @@ def make_sampler(model: core.Model, task: Task, num_ctx: int) -> core.Sampler:
         mirostat_tau=options.mirostat_tau,
         mirostat_eta=options.mirostat_eta,
         seed=None if options.seed == -1 else options.seed % 2**32,
-        logit_bias=options.logit_bias,
+        logit_bias=dict(options.logit_bias.items()),
         repeat_last_n=window,
         repeat_penalty=options.repeat_penalty,
         presence_penalty=options.presence_penalty,

@@ -5,7 +5,7 @@ BESIDE_STREAMS_S = 0.25
 ALONE_S = 1.0
 """The longest that a cancel, or a request that arrives meanwhile, should wait."""
 GRAIN_TOKENS = 48
-"""A whole number of our kernels' tiles of 6 tokens, and of upstream's of 16. Fewer would waste a pass of the weights."""
+"""Whole tiles for our kernels (6 tokens) and for upstream's (16). Fewer would waste a pass of the weights."""
 
 
 class Pace:
