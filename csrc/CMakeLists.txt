@@ -46,4 +46,11 @@ elseif(UNIX)
     target_link_options(_core PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
 endif()
 
-install(TARGETS _core LIBRARY DESTINATION ollama_native COMPONENT python)
+if(SKBUILD)
+    install(TARGETS _core LIBRARY DESTINATION ollama_native COMPONENT python)
+    file(GLOB licence "${pybind11_DIR}/../../../../pybind11-*.dist-info/licenses/LICENSE")
+    install(FILES ${licence} DESTINATION "${SKBUILD_METADATA_DIR}/licenses/pybind11" COMPONENT python)
+else()
+    # A preset's build takes the place of the module that pip installed in the same environment.
+    install(TARGETS _core LIBRARY DESTINATION "${Python_SITEARCH}/ollama_native")
+endif()
