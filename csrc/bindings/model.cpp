@@ -57,10 +57,13 @@ Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, in
     if (paths.empty()) {
         throw std::invalid_argument("a model needs at least one file");
     }
-    check_range("main_gpu", main_gpu, 0, INT32_MAX);
+    check_range("main_gpu", main_gpu, -1, INT32_MAX);
     llama_model_params params = llama_model_default_params();
     params.n_gpu_layers = gpu_layers;
-    params.main_gpu = main_gpu;
+    if (main_gpu >= 0 && gpu_layers != 0 && llama_supports_gpu_offload()) {
+        params.split_mode = LLAMA_SPLIT_MODE_NONE;
+        params.main_gpu = main_gpu;
+    }
     params.no_alloc = dry_run;
     params.load_mode = use_mmap && !dry_run ? LLAMA_LOAD_MODE_AUTO : LLAMA_LOAD_MODE_NONE;
     // With a GPU in the list, upstream would keep the weights where it can copy them to it, and not in our layout.
@@ -112,7 +115,7 @@ void bind_model(py::module_& module) {
                          bool dry_run, const std::map<std::string, bool>& flags) {
                  return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags);
              }),
-             "paths"_a, py::kw_only(), "gpu_layers"_a = -1, "main_gpu"_a = 0, "use_mmap"_a = true, "dry_run"_a = false,
+             "paths"_a, py::kw_only(), "gpu_layers"_a = -1, "main_gpu"_a = -1, "use_mmap"_a = true, "dry_run"_a = false,
              "flags"_a = py::dict(),
              "With `dry_run` no weight is read, and its contexts can only report `memory()`. "
              "`flags` replace boolean metadata.")

@@ -50,13 +50,13 @@ class Options(_Merged):
 
 @dataclass(frozen=True)
 class LoadOptions(_Merged):
-    """What is fixed while a model is loaded. Zero means automatic, except in `num_gpu` (-1) and `main_gpu`."""
+    """What is fixed while a model is loaded. Automatic is -1 for the GPU options and 0 for the others."""
 
     num_ctx: int = 0
     num_batch: int = 0
     num_thread: int = 0
     num_gpu: int = -1
-    main_gpu: int = 0
+    main_gpu: int = -1
     use_mmap: bool = True
 
 
@@ -81,7 +81,7 @@ _RANGES: Mapping[str, tuple[float, float]] = {
     "num_batch": (0, _INT32),
     "num_thread": (0, 512),
     "num_gpu": (-1, _INT32),
-    "main_gpu": (0, _INT32),
+    "main_gpu": (-1, _INT32),
 }
 
 
