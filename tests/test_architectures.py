@@ -190,14 +190,6 @@ def test_a_prompt_that_branches_off_a_cached_one(path):
     assert_same(reply, alone(path, first[:30] + text(3, 1)))
 
 
-@pytest.fixture
-def recycles_window(path, request):
-    if path.stem == "gemma2":
-        reason = "llama.cpp reuses the cells that have left a sliding window, and the prefix cache does not notice"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
-
-
-@pytest.mark.usefixtures("recycles_window")
 def test_a_branch_after_other_prompts_have_filled_the_cache(path):
     first = text(60, 0)
     with load(path) as model:
@@ -216,7 +208,14 @@ def test_a_reply_outgrows_the_window(path):
     assert np.isfinite([token.logprob for token in reply.logprobs]).all()
 
 
-@pytest.mark.usefixtures("recycles_window")
+def test_a_shift_changes_neither_other_prompts_nor_its_own_repeat(path):
+    with load(path, num_ctx=64) as model:
+        model.generate(text(20, 5), **GREEDY)
+        shifted = [model.generate(text(60, 1), **GREEDY | {"num_predict": 80}) for _ in range(2)]
+        assert_same(model.generate(text(20, 5), **GREEDY), alone(path, text(20, 5)))
+    assert_same(*shifted)
+
+
 def test_replies_that_do_not_fit_the_cache_together(path):
     prompts = [text(30, seed) for seed in range(4)]
     with load(path) as model:

@@ -3,10 +3,17 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from queue import SimpleQueue
 
 import pytest
 
 from ollama_native import ClosedError, InvalidRequestError, Model, UnsupportedError
+from ollama_native.model import LoadedModel
+from ollama_native.native import core
+from ollama_native.options import LoadOptions
+from ollama_native.request import ModelSpec, Request
+from ollama_native.streams import drain
 from tests.models import COUNT, assert_same_apart_from_near_ties
 
 FILLER = "The quick brown fox jumps over the lazy dog. "
@@ -167,6 +174,25 @@ def test_a_request_that_fails_harms_no_other(model):
     assert "".join(piece.text for piece in [first, *stream]) == "".join(f" {number}," for number in range(13, 23))
 
 
+def test_a_failed_batch_spares_the_queue(text_gguf, monkeypatch):
+    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "1")
+    process, queued = core.Context.process, threading.Event()
+
+    def fail_once(context, batch):
+        queued.wait()
+        monkeypatch.setattr(core.Context, "process", process)
+        raise RuntimeError("a device was lost")
+
+    monkeypatch.setattr(core.Context, "process", fail_once)
+    with closing(LoadedModel(ModelSpec("model", (text_gguf,)), LoadOptions())) as host:
+        first, second = SimpleQueue(), SimpleQueue()
+        for queue in (first, second):
+            host.submit(Request(COUNT, raw=True, options={"num_predict": 1}), queue.put)
+        queued.set()
+        assert "a device was lost" in str(first.get().error)
+        assert list(drain(second))[-1].reason == "length"
+
+
 @pytest.mark.parametrize("isolate", [False, True])
 def test_closing_ends_running_requests_and_refuses_later_ones(text_gguf, isolate):
     model = Model(text_gguf, isolate=isolate, temperature=0)
@@ -191,6 +217,7 @@ def test_closing_ends_running_requests_and_refuses_later_ones(text_gguf, isolate
         (lambda model: model.generate("a", num_ctx=99), "fixed when the model loads"),
         (lambda model: model.generate("a", logit_bias={10**6: 1}), "not in this model's vocabulary"),
         (lambda model: model.generate("a", top_logprobs=21), "between 0 and 20"),
+        (lambda model: model.generate("a", stop=["x"] * 257), "at most 256 strings"),
         (lambda model: model.generate("a", raw="yes"), "raw must be of type bool"),
         (lambda model: model.generate("", raw=True), "the prompt is empty"),
         (lambda model: model.generate("\ud800"), "not valid Unicode"),

@@ -47,7 +47,7 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
         params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
     }
     params.kv_unified = true;
-    // A full cache lets a sliding-window model resume from any prefix.
+    // With the patch that keeps their cells, this lets sliding-window models resume from any prefix.
     params.swa_full = true;
     params.no_perf = true;
     params.abort_callback = [](void* flag) { return static_cast<std::atomic<bool>*>(flag)->load(); };
@@ -177,25 +177,6 @@ void Context::copy(llama_seq_id source, llama_seq_id target) {
     llama_memory_seq_cp(cache(), source, target, -1, -1);
 }
 
-bool Context::can_shift() const {
-    // Upstream can only turn rotary positions. It would leave learned ones in the keys, and say nothing.
-    return cache() && llama_memory_can_shift(cache()) && !model_->is_recurrent() &&
-           llama_model_rope_type(model_->get()) != LLAMA_ROPE_TYPE_NONE;
-}
-
-void Context::shift(llama_seq_id sequence, llama_pos start, llama_pos distance) {
-    std::lock_guard lock(mutex_);
-    check_sequence(sequence);
-    check_range("start", start, 0, kMostCells);
-    check_range("distance", distance, 0, start);
-    if (!can_shift()) {
-        throw std::invalid_argument("this model's cache cannot be shifted");
-    }
-    Guard guard;
-    llama_memory_seq_rm(cache(), sequence, start - distance, start);
-    llama_memory_seq_add(cache(), sequence, start, -1, -distance);
-}
-
 std::pair<llama_pos, llama_pos> Context::positions(llama_seq_id sequence) {
     std::lock_guard lock(mutex_);
     check_sequence(sequence);
@@ -252,7 +233,6 @@ void bind_context(py::module_& module) {
         .def_property_readonly("n_ctx", &Context::n_ctx)
         .def_property_readonly("n_batch", &Context::n_batch)
         .def_property_readonly("n_seq", &Context::n_seq)
-        .def_property_readonly("can_shift", &Context::can_shift)
         .def(
             "process",
             // By value, because another thread may add to the batch once the GIL is released.
@@ -287,8 +267,6 @@ void bind_context(py::module_& module) {
         .def("remove", &Context::remove, "sequence"_a, "start"_a = 0, "stop"_a = -1, WithoutGil(),
              "Drop a range of positions. Returns False if this kind of cache cannot drop a part.")
         .def("copy", &Context::copy, "source"_a, "target"_a, WithoutGil(), "Make `target` share all cells of `source`.")
-        .def("shift", &Context::shift, "sequence"_a, "start"_a, "distance"_a, WithoutGil(),
-             "Move positions from `start` on back by `distance`, over those there. Shared cells move for all owners.")
         .def("positions", &Context::positions, "sequence"_a, WithoutGil(),
              "The first cached position of a sequence, and the one after its last.")
         .def("weight_layouts", &Context::weight_layouts, WithoutGil(),

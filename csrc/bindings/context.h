@@ -35,9 +35,7 @@ class Context {
 
     bool remove(llama_seq_id sequence, llama_pos start, llama_pos stop);
     void copy(llama_seq_id source, llama_seq_id target);
-    void shift(llama_seq_id sequence, llama_pos start, llama_pos distance);
     std::pair<llama_pos, llama_pos> positions(llama_seq_id sequence);
-    bool can_shift() const;
 
     // Bytes of weights, cache and compute buffers, by the name of the device that holds them.
     std::map<std::string, std::tuple<size_t, size_t, size_t>> memory();

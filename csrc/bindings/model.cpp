@@ -123,12 +123,8 @@ void bind_model(py::module_& module) {
         .def_property_readonly("n_embd", [](const Model& self) { return llama_model_n_embd_out(self.get()); })
         .def_property_readonly("n_ctx_train", [](const Model& self) { return llama_model_n_ctx_train(self.get()); })
         .def_property_readonly("is_recurrent", &Model::is_recurrent)
-        .def_property_readonly(
-            "is_autoregressive",
-            [](const Model& self) {
-                return !llama_model_has_encoder(self.get()) && !llama_model_is_diffusion(self.get());
-            },
-            "False for encoder-decoder and diffusion models.")
+        .def_property_readonly("has_encoder", [](const Model& self) { return llama_model_has_encoder(self.get()); })
+        .def_property_readonly("is_diffusion", [](const Model& self) { return llama_model_is_diffusion(self.get()); })
         .def("gpus", devices_of, WithoutGil(), "The GPUs that it was loaded onto.");
 }
 

@@ -66,7 +66,7 @@ def load(spec: ModelSpec, options: LoadOptions) -> Loaded:
     )
     with _explained(spec):
         outline = read(dry_run=True)
-        if not embeds and not outline.is_autoregressive:
+        if outline.is_diffusion or (outline.has_encoder and not embeds):
             raise ModelFileError(f"{spec.name} is an encoder-decoder or diffusion model, and these are not supported")
         shape = _shape(outline, options, embeds=embeds)
         gpus = outline.gpus()

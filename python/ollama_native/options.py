@@ -63,6 +63,9 @@ class LoadOptions(_Merged):
 DEFAULTS: Mapping[str, Any] = {**vars(Options()), **vars(LoadOptions())}
 """Every option. The type of its default is the type that it takes."""
 
+# The thread that serves all requests searches for stop strings after each token.
+_MOST_STOPS = 256
+_LONGEST_STOP = 1024
 _INT32 = 2**31 - 1
 _FLOAT32 = 3.4e38
 _RANGES: Mapping[str, tuple[float, float]] = {
@@ -127,6 +130,8 @@ def _strings(name: str, value: Any) -> tuple[str, ...]:
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         raise _wrong(name, "an array of strings", value)
+    if len(items) > _MOST_STOPS or any(len(item) > _LONGEST_STOP for item in items):
+        raise _wrong(name, f"at most {_MOST_STOPS} strings of at most {_LONGEST_STOP} characters", value)
     return tuple(item for item in items if item)
 
 

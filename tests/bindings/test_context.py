@@ -33,13 +33,6 @@ def test_a_copy_continues_as_its_source_does(context):
     assert similar(next_logits(context, 1, TOKENS[30:], 30), whole)
 
 
-def test_a_shift_closes_the_gap(context):
-    next_logits(context, 0, TOKENS, 0)
-    context.shift(0, start=24, distance=20)
-    assert context.positions(0) == (0, 20)
-    assert np.isfinite(next_logits(context, 0, [5], 20)).all()
-
-
 def test_a_full_cache_refuses_a_batch_and_stays_as_it_was(context):
     for position in range(0, 240, 40):
         assert context.process(batch_of((0, TOKENS, position)))
@@ -74,7 +67,6 @@ WRONG_CALLS = {
     "removing an unknown sequence": lambda model, context: context.remove(300),
     "copying to an unknown sequence": lambda model, context: context.copy(0, -5),
     "copying onto itself": lambda model, context: context.copy(0, 0),
-    "shifting below zero": lambda model, context: context.shift(0, 3, 4),
     "positions of an unknown sequence": lambda model, context: context.positions(2),
     "more sequences than rows": lambda model, _: core.Context(model, n_ctx=8, n_batch=2, n_seq=3, threads=1),
     "a batch beyond the context": lambda model, _: core.Context(model, n_ctx=8, n_batch=9, n_seq=1, threads=1),

@@ -15,9 +15,8 @@ class Cell:
 
 
 class FakeMemory:
-    def __init__(self, n_ctx, n_seq, *, can_shift=True, recurrent=False):
+    def __init__(self, n_ctx, n_seq, *, recurrent=False):
         self.n_ctx, self.n_seq = n_ctx, n_seq
-        self.can_shift = can_shift and not recurrent
         self.recurrent = recurrent
         self.cells = []
 
@@ -49,14 +48,6 @@ class FakeMemory:
         for cell in self.cells:
             if source in cell.owners:
                 cell.owners.add(target)
-
-    def shift(self, sequence, start, distance):
-        assert self.can_shift
-        self.remove(sequence, start - distance, start)
-        for cell in self.cells:
-            if sequence in cell.owners and cell.position >= start:
-                assert cell.owners == {sequence}
-                cell.position -= distance
 
 
 class Rig:

@@ -105,27 +105,16 @@ def test_a_cached_prefix_never_ends_inside_a_span():
     assert rig.served([*range(20), 99, 98], spans=[SameBatch(15, 21)]) == [(15, 7)]
 
 
-def test_a_shift_keeps_the_tail_cached():
-    runs = Rig(n_ctx=64, num_batch=64).served(range(1, 61), new_tokens=10)
-    assert runs[1:] == [(position, 1) for position in [60, 61, 62, 63, 33, 34, 35, 36, 37]]
+def test_a_shift_keeps_the_start_cached_and_reads_the_tail_again():
+    runs = Rig(n_ctx=64, num_batch=64).served(range(1, 61), new_tokens=7)
+    assert runs == [(0, 60), (60, 1), (61, 1), (62, 1), (63, 1), (4, 30), (34, 1)]
 
 
-def test_a_cache_that_cannot_shift_reads_the_tail_again():
-    assert (4, 30) in Rig(n_ctx=64, num_batch=64, can_shift=False).served(range(1, 61), new_tokens=10)
-
-
-def test_shifted_cells_are_not_offered_to_the_next_prompt():
-    rig = Rig(n_ctx=64, num_batch=64)
-    shifted = rig.add(range(1, 61), new_tokens=10)
-    rig.finish()
-    assert rig.served(shifted.tokens) == [(4, len(shifted.tokens) - 4)]
-
-
-@pytest.mark.parametrize("kind", [{}, {"can_shift": False}, {"recurrent": True}], ids=str)
+@pytest.mark.parametrize("recurrent", [False, True])
 @pytest.mark.parametrize("seed", range(25))
-def test_under_random_traffic_every_request_sees_its_own_tokens_and_ends(seed, kind):
+def test_under_random_traffic_every_request_sees_its_own_tokens_and_ends(seed, recurrent):
     dice = random.Random(seed)
-    rig = Rig(n_ctx=96, n_seq=dice.randint(1, 5), num_batch=dice.choice([12, 40]), **kind)
+    rig = Rig(n_ctx=96, n_seq=dice.randint(1, 5), num_batch=dice.choice([12, 40]), recurrent=recurrent)
     prompts = [[]]
     for _ in range(150):
         if dice.random() < 0.15:

@@ -14,11 +14,8 @@ class Memory(Protocol):
     def n_ctx(self) -> int: ...
     @property
     def n_seq(self) -> int: ...
-    @property
-    def can_shift(self) -> bool: ...
     def remove(self, sequence: int, start: int = 0, stop: int = -1) -> bool: ...
     def copy(self, source: int, target: int) -> None: ...
-    def shift(self, sequence: int, start: int, distance: int) -> None: ...
 
 
 @dataclass(eq=False)
@@ -29,8 +26,6 @@ class Slot:
     tokens: list[int] = field(default_factory=list)
     cells: list[int] = field(default_factory=list)
     """A name for each token's cell. Slots with a common prefix share cells."""
-    exact: int | None = None
-    """After a shift, the tokens past this many still carry traces of the discarded ones, so no one else gets them."""
 
 
 class PrefixCache:
@@ -71,8 +66,6 @@ class PrefixCache:
 
     def release(self, slot: Slot) -> None:
         """Keep the slot's tokens for a later request, for as long as there is room."""
-        if slot.exact is not None:
-            self.truncate(slot, slot.exact)
         self._busy.remove(slot)
         self._idle.append(slot)
 
@@ -94,24 +87,10 @@ class PrefixCache:
             self._memory.remove(slot.id)
             length = 0
         del slot.tokens[length:], slot.cells[length:]
-        if slot.exact is not None and length <= slot.exact:
-            slot.exact = None
-
-    def discard(self, slot: Slot, discarded: range) -> None:
-        """Follow a context shift: move the tail up where that is safe, or else drop it to be evaluated again."""
-        tail = set(slot.cells[discarded.stop :])
-        # A position belongs to the cell, so moving a shared one would move it for its other owners too.
-        shared = any(other is not slot and not tail.isdisjoint(other.cells) for other in self._idle + self._busy)
-        if not tail or shared or not self._memory.can_shift:
-            self.truncate(slot, discarded.start)
-            return
-        self._memory.shift(slot.id, discarded.stop, len(discarded))
-        del slot.tokens[discarded.start : discarded.stop], slot.cells[discarded.start : discarded.stop]
-        slot.exact = discarded.start if slot.exact is None else min(slot.exact, discarded.start)
 
     def _reusable(self, slot: Slot, sequence: Sequence) -> int:
         # The last token is always evaluated, for its logits.
-        limit = min(len(sequence.tokens) - 1, len(slot.tokens) if slot.exact is None else slot.exact)
+        limit = min(len(sequence.tokens) - 1, len(slot.tokens))
         length = sequence.cut_before(_common_length(slot.tokens, sequence.tokens, limit))
         return length if self._can_rewind or length == len(slot.tokens) else 0
 

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from ollama_native.engine.loop import Job
+from ollama_native.engine.loop import BatchError, Job
 from ollama_native.errors import Error
 from ollama_native.events import Embedded, Failed, Sink
 from ollama_native.native import core
@@ -60,6 +60,8 @@ class Embedder:
                 job.vectors[index] = self._context.embedding(sequence)[: job.vectors.shape[1]]
                 if index == len(job.inputs) - 1:
                     job.finish()
+        except Exception as error:
+            raise BatchError(error, (job for job, _ in packed)) from error
         finally:
             for sequence in range(len(packed)):
                 self._context.remove(sequence)

@@ -4,6 +4,7 @@ import time
 
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.generation import Generation
+from ollama_native.engine.loop import BatchError
 from ollama_native.engine.pace import Pace
 from ollama_native.engine.scheduler import Run, Scheduler
 from ollama_native.engine.sequence import Sequence
@@ -64,11 +65,11 @@ class Generator:
         try:
             if not self._context.process(batch):
                 return None
-        except Exception:
+        except Exception as error:
             # Part of the batch may have reached the cache.
             for run in runs:
                 self._scheduler.forget(run.sequence)
-            raise
+            raise BatchError(error, (self._jobs[run.sequence] for run in runs)) from error
         self._pace.record(len(batch), time.perf_counter() - started_s)
         return rows
 

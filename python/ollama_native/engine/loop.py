@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
@@ -38,13 +39,22 @@ class Job:
 _Job = TypeVar("_Job", bound=Job)
 
 
+class BatchError(Exception):
+    """A batch could not be evaluated. The jobs that were not in it can go on."""
+
+    def __init__(self, cause: Exception, jobs: Iterable[Job]) -> None:
+        super().__init__(str(cause))
+        self.jobs = list(jobs)
+
+
 class Stepper(Protocol[_Job]):
     def add(self, job: _Job) -> None: ...
 
     def jobs(self) -> list[_Job]:
         """Those that it has not let go of."""
 
-    def step(self) -> None: ...
+    def step(self) -> None:
+        """Raises `BatchError` if only some of its jobs are lost."""
 
     def interrupt(self) -> None:
         """Make the running step fail soon. Called from another thread, and only when closing."""
@@ -90,8 +100,9 @@ class Engine(Generic[_Job]):
             except Exception as error:
                 if self._stepper:
                     log.exception("a step failed")
-                    _fail_all(stepper, Error(f"the model failed: {error}"))
-        _fail_all(stepper, ClosedError("the model was closed before the request finished"))
+                    lost = error.jobs if isinstance(error, BatchError) else stepper.jobs()
+                    _fail(lost, Error(f"the model failed: {error}"))
+        _fail(stepper.jobs(), ClosedError("the model was closed before the request finished"))
 
     def _take_jobs(self, stepper: Stepper[_Job]) -> bool:
         """Sleeps while there is nothing to do. False once closed."""
@@ -104,6 +115,6 @@ class Engine(Generic[_Job]):
         return True
 
 
-def _fail_all(stepper: Stepper[_Job], error: Error) -> None:
-    for job in stepper.jobs():
+def _fail(jobs: Iterable[Job], error: Error) -> None:
+    for job in jobs:
         job.emit(Failed(error))

@@ -78,8 +78,12 @@ class Scheduler:
         return True
 
     def shift(self, sequence: Sequence, num_ctx: int, keep: int) -> None:
-        """Discard the middle of a running sequence that has outgrown its window."""
-        self._cache.discard(self._running[sequence], sequence.shorten(num_ctx, keep))
+        """Discard the middle of a running sequence that has outgrown its window, and evaluate its tail again.
+
+        Moving the tail's cells would be quicker, but they carry traces of what was discarded, so the reply would
+        depend on whether they had stayed cached. Upstream's move also rescales every key of a model that uses YaRN.
+        """
+        self._cache.truncate(self._running[sequence], sequence.shorten(num_ctx, keep).start)
         self._may_admit = True
 
     def _admit(self) -> None:
