@@ -80,7 +80,7 @@ def test_a_conversation_takes_either_packages_objects_as_they_were_at_the_call(m
     messages.clear()
     parts = list(parts)
     assert "Rome" in "".join(part.message.content for part in parts)
-    assert parts[-1].prompt_cached_count > 0
+    assert parts[-1].prompt_eval_cached_count > 0
 
 
 def test_a_file_is_a_model_too(models, text_gguf):
@@ -102,9 +102,9 @@ def test_a_half_read_stream_does_not_block_a_reload(models):
 def test_an_empty_request_loads_or_unloads(models):
     count_on()
     assert [part.done_reason for part in ollama_native.chat(TEXT_MODEL, stream=True)] == ["load"]
-    assert count_on().prompt_cached_count > 0
+    assert count_on().prompt_eval_cached_count > 0
     assert ollama_native.generate(TEXT_MODEL, keep_alive=0).done_reason == "unload"
-    assert count_on().prompt_cached_count is None
+    assert count_on().prompt_eval_cached_count is None
 
 
 def test_embeddings_are_lists_of_unit_vectors(models):

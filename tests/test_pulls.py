@@ -47,8 +47,14 @@ def test_a_pull_that_fails_raises_and_stores_nothing(client, tiny):
 
 
 def test_a_model_is_pulled_on_first_use(tiny):
-    assert ollama_native.generate(TINY, keep_alive=0).done_reason == "unload"
+    assert ollama_native.generate(TINY, "Hello", options={"num_predict": 1}, keep_alive=0).eval_count == 1
     assert [model.name for model in tiny[1].list()] == [f"{TINY}:latest"]
+
+
+def test_unloading_a_model_does_not_pull_it(tiny):
+    with pytest.raises(ollama_native.ResponseError, match=r"not found \(status code: 404"):
+        ollama_native.generate(TINY, keep_alive=0)
+    assert tiny[1].list() == []
 
 
 @pytest.fixture

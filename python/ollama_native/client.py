@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, overload
 from pydantic import BaseModel
 
 from ollama_native import streams
-from ollama_native.errors import Error
+from ollama_native.errors import Error, NotFoundError
 from ollama_native.events import Event, Failed, Host, Progress
 from ollama_native.progress import terminal_progress
 from ollama_native.runtime.channel import PULLED
@@ -242,8 +242,12 @@ def _answer(
 
 
 def _events(call: Call) -> Generator[Event, None, None]:
+    def refuse_to_fetch(_: Progress) -> None:
+        """`locate` reports only when it has to download or convert, which unloading is no reason for."""
+        raise NotFoundError(f"model '{call.model}' not found")
+
     with terminal_progress() as show:
-        spec = locate(call.model, Store(), show)
+        spec = locate(call.model, Store(), refuse_to_fetch if call.unloads else show)
     runtime = _Shared.current().runtime
     if call.unloads:
         runtime.unload(spec)

@@ -103,3 +103,12 @@ def test_no_room_for_the_output():
 
 def test_a_port_that_is_taken(taken_port):
     assert f"127.0.0.1:{taken_port}" in failure("serve", OLLAMA_HOST=f"127.0.0.1:{taken_port}")
+
+
+@pytest.mark.parametrize(
+    ("closed", "model", "status"), [(">&-", "brief", 0), ("<&- >&- 2>&-", "brief", 0), ("2>&-", "nothing", 1)]
+)
+def test_a_closed_standard_stream_is_like_the_null_device(closed, model, status, variants):
+    script = ["sh", "-c", f'"$@" {closed}', "sh", *COMMAND, "run", model, "hello"]
+    result = subprocess.run(script, stdin=subprocess.DEVNULL, capture_output=True, env=environment(**variants))
+    assert (result.returncode, result.stdout, result.stderr) == (status, b"", b"")

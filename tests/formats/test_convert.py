@@ -10,7 +10,7 @@ import pytest
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats import convert as conversion
-from ollama_native.formats import encoding
+from ollama_native.formats import encoding, ggml_types
 from ollama_native.formats.gguf_file import read_header
 from tests.formats import vocabularies
 from tests.formats.checkpoints import VOCAB_SIZE, add_pooling, convert, edit_json, edit_tensors, tiny_llama
@@ -26,7 +26,7 @@ def metadata(folder):
     return {key.removeprefix("tokenizer.ggml."): value for key, value in read_header(convert(folder)).metadata.items()}
 
 
-@pytest.mark.parametrize("type_name", encoding.TYPES)
+@pytest.mark.parametrize("type_name", ggml_types.ONE_PASS_TYPES)
 def test_encoding_is_bit_for_bit_the_reference(type_name):
     rows = np.random.default_rng(0).normal(size=(64, 96)).astype(np.float32)
     rows[0] = 0

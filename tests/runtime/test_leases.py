@@ -109,7 +109,7 @@ def test_waiting_requests_are_grouped_by_their_options(machine):
     leases = [machine.lease(options=options) for options in [SMALL, LARGE] * 3]
     machine.open.set()
     for lease in leases[::2] + leases[1::2]:
-        assert host_of(lease).options == lease.options
+        assert host_of(lease).options == lease.setup.options
         lease.close()
     assert len(machine.hosts) == 2
 
@@ -135,7 +135,7 @@ def test_no_mix_of_requests_wedges_or_closes_a_model_in_use(machine):
                 host = host_of(lease)
                 if rng.random() < 0.2:
                     machine.runtime.unload(lease.spec)
-                assert (host.name, host.options, host.closed.is_set()) == (lease.spec.name, lease.options, False)
+                assert (host.name, host.options, host.closed.is_set()) == (lease.spec.name, lease.setup.options, False)
             lease.close()
 
     with ThreadPoolExecutor(12) as threads:
@@ -210,3 +210,13 @@ def test_closing_refuses_requests_and_frees_even_a_model_that_is_loading(machine
     machine.open.set()
     machine.runtime.join()
     assert [host.closed.is_set() for host in machine.hosts] == [True, True]
+
+
+def test_weights_that_change_on_disk_are_loaded_again(machine, tmp_path):
+    path = tmp_path / "model.gguf"
+    path.write_text("first")
+    first = machine.use(weights=path)
+    assert machine.use(weights=path) is first
+    path.write_text("the second")
+    assert machine.use(weights=path) is not first
+    assert first.closed.is_set()

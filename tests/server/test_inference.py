@@ -45,7 +45,7 @@ def test_a_stream_has_ollamas_shape(server):
     assert "".join(chunk["response"] for chunk in chunks) == " 13, 14,"
     assert all(chunk.keys() == {"model", "created_at", "response", "done"} and not chunk["done"] for chunk in chunks)
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}Z", last["created_at"])
-    assert last.keys() - {"prompt_cached_count"} == {*chunks[0], "done_reason", *METRICS}
+    assert last.keys() - {"prompt_eval_cached_count"} == {*chunks[0], "done_reason", *METRICS}
     assert (last["model"], last["response"], last["done"], last["done_reason"]) == (TEXT_MODEL, "", True, "length")
     assert last["eval_count"] == 8
     assert last["total_duration"] >= last["load_duration"] + last["prompt_eval_duration"] + last["eval_duration"]
@@ -129,7 +129,7 @@ def test_a_cached_prompt_is_reported(server):
     usage = complete(server).usage
     assert 0 < usage.prompt_tokens_details.cached_tokens <= usage.prompt_tokens
     reply = server.post("/api/chat", model=TEXT_MODEL, messages=QUESTION, stream=False, options={"num_predict": 1})
-    assert reply.json()["prompt_cached_count"] == usage.prompt_tokens_details.cached_tokens
+    assert reply.json()["prompt_eval_cached_count"] == usage.prompt_tokens_details.cached_tokens
 
 
 def test_a_cut_prompt_is_reported_or_refused(start_server):

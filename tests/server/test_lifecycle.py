@@ -105,7 +105,7 @@ def test_a_client_that_leaves_stops_the_reading_of_its_prompt(start_server, stre
     # What was read is cached, and with one slot this request could not have passed the first.
     reply = count_on(server, prompt)
     assert reply["prompt_eval_count"] > 2500
-    assert reply.get("prompt_cached_count", 0) < 2000
+    assert reply.get("prompt_eval_cached_count", 0) < 2000
 
 
 def test_a_queued_request_whose_client_has_left_never_runs(start_server):
@@ -115,7 +115,7 @@ def test_a_queued_request_whose_client_has_left_never_runs(start_server):
         with server.send("/api/generate", model=TEXT_MODEL, prompt=COUNT, raw=True):
             server.ollama.generate(TEXT_MODEL)
         server.ollama.generate(TEXT_MODEL)
-    assert "prompt_cached_count" not in count_on(server)
+    assert "prompt_eval_cached_count" not in count_on(server)
 
 
 def test_abandoned_streams_leave_the_server_ready(server):

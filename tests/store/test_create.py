@@ -98,7 +98,7 @@ def test_quantizing_from_each_kind_of_source(make, store, tmp_path, source):
         "base:latest": "F16",
         "small:latest": "Q4_K_M",
     }
-    with pytest.raises(InvalidRequestError, match="only supported for F16, BF16 and F32"):
+    with pytest.raises(InvalidRequestError, match=r"only supported for F16, BF16 and F32.*NAME:Q2_K"):
         make("smaller", "FROM small", quantize="Q2_K")
 
 

@@ -5,6 +5,7 @@ import pytest
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotFoundError
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.store import locate
+from ollama_native.store.names import Name
 from tests.formats.checkpoints import tiny_llama
 from tests.formats.ggufs import write_gguf
 from tests.store.stores import write_model
@@ -91,3 +92,14 @@ def test_a_missing_path_is_not_taken_for_a_name(store, source):
 def test_anything_else_is_explained(store, source, error, message):
     with pytest.raises(error, match=message):
         locate(source, store)
+
+
+@pytest.mark.parametrize("name", ["m.gguf", "me/m:Q4_0.gguf"])
+def test_a_stored_name_may_end_like_a_file(store, tmp_path, name):
+    write_model(store, "/".join(Name.parse(name)), model=b"stored")
+    assert locate(name, store).weights[0].read_bytes() == b"stored"
+    with pytest.raises(NotFoundError, match="file not found"):
+        locate(f"./{name}", store)
+    (tmp_path / "me").mkdir()
+    paths = write_gguf(tmp_path / name)
+    assert locate(name, store).weights == paths

@@ -84,6 +84,12 @@ def test_a_model_that_ollama_wrote_is_read_whole(store):
     )
 
 
+@pytest.mark.parametrize(("stored", "used"), [("{{ .Prompt }}", ""), ("<u>{{ .Prompt }}", "<u>{{ .Prompt }}")])
+def test_the_placeholder_beside_a_renderer_does_not_hide_the_jinja_template(store, stored, used):
+    write_model(store, f"{LIBRARY}/m/latest", {"renderer": "qwen3-coder"}, model=b"weights", template=stored.encode())
+    assert store.resolve("m").preset.template == used
+
+
 def test_a_tag_is_found_under_any_spelling_of_its_model(store):
     write_model(store, f"{LIBRARY}/M/a", model=b"a")
     write_model(store, f"{LIBRARY}/m/b", model=b"b")

@@ -1,6 +1,7 @@
 """The `ollama-native` command."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,10 +21,7 @@ _SWITCHES = {"--truncate=true": "--truncate", "--truncate=false": "--no-truncate
 
 def main() -> NoReturn:
     """Run the command line and exit. Whatever a user can cause ends in one line and status 1."""
-    # A character that the locale lacks, or a byte that is no character, should not end a conversation.
-    for stream in (sys.stdin, sys.stdout):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    _prepare_streams()
     try:
         # Typer itself ends quietly on Ctrl-C and on a closed pipe.
         status = app(_arguments(sys.argv[1:]), prog_name="ollama-native", standalone_mode=False)
@@ -38,6 +36,17 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
+def _prepare_streams() -> None:
+    # A service manager may start us with one closed, and `print` takes a missing stderr to mean stdout.
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, errors="replace"))  # noqa: SIM115
+    # A character that the locale lacks, or a byte that is no character, should not end a conversation.
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+
+
 def _arguments(words: Sequence[str]) -> list[str]:
     end = words.index("--") if "--" in words else len(words)
     return [*(_SWITCHES.get(word, word) for word in words[:end]), *words[end:]] or ["--help"]
@@ -47,6 +56,5 @@ def _fail(message: str) -> NoReturn:
     print_error(message)
     # If standard output is what failed, Python would try it again on the way out and complain a second time.
     with suppress(OSError):
-        if sys.stdout:
-            sys.stdout.close()
+        sys.stdout.close()
     sys.exit(1)

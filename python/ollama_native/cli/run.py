@@ -17,8 +17,8 @@ from ollama_native.store import Store, locate
 def run_model(name: str, words: Sequence[str], *, verbose: bool, truncate: bool, dimensions: int | None) -> None:
     with terminal_progress(plain=True) as progress:
         spec = locate(name, Store(), progress)
-    on_terminal = sys.stdin is not None and sys.stdin.isatty()
-    prompt = _prompt(words, piped=sys.stdin is not None and not on_terminal)
+    on_terminal = sys.stdin.isatty()
+    prompt = _prompt(words, piped=not on_terminal)
 
     started = time.perf_counter()
     with Model(spec) as model:

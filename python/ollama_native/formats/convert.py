@@ -48,7 +48,7 @@ class Converter:
             return self._checkpoint.shards(names)
 
     def convert(self, shards: Collection[Path], type_name: str | None) -> Stream:
-        """The GGUF file, in one of `encoding.TYPES`. `None` keeps the checkpoint's own precision."""
+        """The GGUF file, in one of `ggml_types.ONE_PASS_TYPES`. `None` keeps the checkpoint's own precision."""
         stored = {
             self._family.source_name(name): tensor for path in shards for name, tensor in read_tensors(path).items()
         }

@@ -5,9 +5,6 @@ from numpy.typing import NDArray
 
 from ollama_native.formats.safetensors_file import DTYPES
 
-TYPES = (*DTYPES, "Q8_0")
-"""What can be written in one pass. Other types go through llama.cpp's quantiser."""
-
 _Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
 
 

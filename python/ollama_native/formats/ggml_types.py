@@ -59,6 +59,8 @@ BY_NUMBER = {kind.number: kind for kind in _TENSOR_TYPES}
 BY_NAME = {kind.name: kind for kind in _TENSOR_TYPES}
 
 FLOATS = ("F32", "F16", "BF16")
+ONE_PASS_TYPES = (*FLOATS, "Q8_0")
+"""What the converter writes by itself. Other types go through llama.cpp's quantiser."""
 
 FILE_TYPES = {
     "F32": 0, "F16": 1, "Q4_0": 2, "Q4_1": 3, "Q8_0": 7, "Q5_0": 8, "Q5_1": 9, "Q2_K": 10, "Q3_K_S": 11, "Q3_K_M": 12,

@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ollama_native.errors import ClosedError, Error, NotEnoughMemoryError
 from ollama_native.events import Cancel, Event, Host, Sink
@@ -29,12 +29,20 @@ H = TypeVar("H", bound=Host)
 _LONGEST_WAIT_S = 86400
 
 
+class _Setup(NamedTuple):
+    """Requests share a loaded model only if they agree on this."""
+
+    options: LoadOptions
+    versions: tuple[tuple[int, int] | None, ...]
+    """Of the weights files. One outside the store can be written again under the same name."""
+
+
 @dataclass(eq=False)
 class Lease(Generic[H]):
     """One request's claim on a model, which stays loaded until the claim is closed. It is itself a `Host`."""
 
     spec: ModelSpec
-    options: LoadOptions
+    setup: _Setup
     keep_alive_s: float | None
     arrival: int
     _release: Callable[[Lease[H]], None]
@@ -66,7 +74,7 @@ class _Slot(Generic[H]):
     """One set of weights, whether loaded or only asked for."""
 
     host: H | None = None
-    options: LoadOptions | None = None
+    setup: _Setup | None = None
     waiting: list[Lease[H]] = field(default_factory=list)
     running: set[Lease[H]] = field(default_factory=set)
     keep_alive_s: float = 0.0
@@ -78,14 +86,14 @@ class _Slot(Generic[H]):
 
     @property
     def expiry(self) -> float:
-        """When to unload. A lease that waits for an idle model wants other options, so then it is at once."""
+        """When to unload. A lease that waits for an idle model wants another setup, so then it is at once."""
         if not self.idle:
             return math.inf
         return -math.inf if self.waiting else self.idle_since + self.keep_alive_s
 
     def admit(self) -> None:
         """Only from the front of the queue: requests that pass a waiting reload could starve it."""
-        while self.host is not None and self.waiting and self.waiting[0].options == self.options:
+        while self.host is not None and self.waiting and self.waiting[0].setup == self.setup:
             lease = self.waiting.pop(0)
             self.running.add(lease)
             if lease.keep_alive_s is not None:
@@ -114,10 +122,11 @@ class Runtime(Generic[H]):
 
     def lease(self, spec: ModelSpec, options: LoadOptions, keep_alive_s: float | None = None) -> Lease[H]:
         """Never blocks. Without `keep_alive_s`, a loaded model keeps the one it has."""
+        setup = _Setup(options, tuple(map(_version, spec.weights)))
         with self._changed:
             if self._closed:
                 raise ClosedError("shutting down")
-            lease = Lease(spec, options, keep_alive_s, next(self._arrivals), self._release)
+            lease = Lease(spec, setup, keep_alive_s, next(self._arrivals), self._release)
             slot = self._slots.setdefault(spec.weights, _Slot())
             slot.waiting.append(lease)
             slot.admit()
@@ -185,13 +194,13 @@ class Runtime(Generic[H]):
             host = self._load_making_room(lease)
         except Exception as cause:
             with self._changed:
-                slot.refuse([other for other in slot.waiting if other.options == lease.options], as_error(cause))
+                slot.refuse([other for other in slot.waiting if other.setup == lease.setup], as_error(cause))
             return
         with self._changed:
-            slot.host, slot.options, slot.idle_since = host, lease.options, time.monotonic()
+            slot.host, slot.setup, slot.idle_since = host, lease.setup, time.monotonic()
             slot.keep_alive_s = default_keep_alive_s() if lease.keep_alive_s is None else lease.keep_alive_s
-            # All who wait for these options go now, or clients that alternate would cost a reload each.
-            slot.waiting.sort(key=lambda other: other.options != lease.options)
+            # All who wait for this setup go now, or clients that alternate would cost a reload each.
+            slot.waiting.sort(key=lambda other: other.setup != lease.setup)
             slot.admit()
             unwanted = slot.take_host() if self._closed else []
         _close(unwanted)
@@ -199,7 +208,7 @@ class Runtime(Generic[H]):
     def _load_making_room(self, lease: Lease[H]) -> H:
         while True:
             try:
-                return self._load_host(lease.spec, lease.options)
+                return self._load_host(lease.spec, lease.setup.options)
             except NotEnoughMemoryError:
                 with self._changed:
                     idle = [slot for slot in self._slots.values() if slot.idle]
@@ -207,6 +216,14 @@ class Runtime(Generic[H]):
                         raise
                     hosts = min(idle, key=lambda slot: slot.expiry).take_host()
             _close(hosts)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None  # The load will say what is wrong.
+    return stat.st_size, stat.st_mtime_ns
 
 
 def _close(hosts: list[H]) -> None:

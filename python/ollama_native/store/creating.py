@@ -32,7 +32,7 @@ def create(
     _check_template(modelfile.template)
     for warning in modelfile.warnings:
         report(Progress(f"warning: {warning}"))
-    source = find_local(modelfile.source, modelfile.directory)
+    source = find_local(modelfile.source, modelfile.directory, store)
     parent = source or stored_or_pulled(modelfile.source, store, _without_success(report))
     with drafting(store, parsed, report) as draft:
         if isinstance(parent, ModelSpec):

@@ -12,6 +12,7 @@ from ollama_native.formats.checkpoint import Checkpoint, safetensors_files
 from ollama_native.store import gguf_choice, weights
 from ollama_native.store.draft import Draft
 from ollama_native.store.names import DEFAULT_HOST, DEFAULT_TAG, Name
+from ollama_native.store.store import Store
 from ollama_native.store.weights import Weights
 
 _PATH = re.compile(r"^([./~\\]|[A-Za-z]:[/\\])|\\|/$|\.(gguf|safetensors)$", re.IGNORECASE)
@@ -56,7 +57,7 @@ class Folder:
         return Weights(weights.convert(draft, converter, shards, self.type_name or converter.default_type), origin)
 
 
-def find_local(source: str | os.PathLike[str], directory: Path) -> Gguf | Folder | None:
+def find_local(source: str | os.PathLike[str], directory: Path, store: Store) -> Gguf | Folder | None:
     """The model at `source`, which may be relative to `directory`. `None` means that `source` is a name.
 
     Text that could be either is a path only if a model lies there, so a stray file cannot hide a stored model.
@@ -80,6 +81,8 @@ def find_local(source: str | os.PathLike[str], directory: Path) -> Gguf | Folder
         if found is None and (surely_path or name is None or (path / "pytorch_model.bin").exists()):
             raise ModelFileError(f"{path} has neither GGUF files nor safetensors weights")
         return found
+    if name and not os.path.exists(path) and os.path.isfile(store.manifest_path(store.spelling(name))):
+        return None  # Even if it ends in `.gguf`.
     if surely_path or _is_gguf(path) or (name is None and "/" in text):
         return Gguf(gguf_file.parts(path))
     return None

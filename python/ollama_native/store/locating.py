@@ -22,7 +22,7 @@ def locate(source: str | os.PathLike[str], store: Store, progress: Report | None
     A GGUF file is used where it lies. A folder is converted, and a repository pulled, only if the store lacks it;
     otherwise `progress` hears nothing.
     """
-    local = find_local(source, Path.cwd())
+    local = find_local(source, Path.cwd(), store)
     if isinstance(local, Gguf):
         read_parts(local.parts)
         return ModelSpec(os.fspath(source), local.parts)

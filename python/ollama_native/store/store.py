@@ -125,9 +125,13 @@ class Store:
             layers = manifest.of_type(*media_types)
             return self.blob_path(layers[-1]).read_bytes().decode(errors="replace") if layers else ""
 
+        template = text(media.TEMPLATE, media.OLD_TEMPLATE)
+        # Ollama formats such a model's chats with code of its own. The placeholder would leave them unformatted.
+        if template.strip() == "{{ .Prompt }}" and self.json_object(manifest.config).get("renderer"):
+            template = ""
         messages = json.loads(text(media.MESSAGES) or "[]") or []
         return Preset(
-            template=text(media.TEMPLATE, media.OLD_TEMPLATE),
+            template=template,
             system=text(media.SYSTEM),
             messages=tuple(Message(message["role"].lower(), message.get("content", "")) for message in messages),
             options=options.check(json.loads(text(media.PARAMS) or "{}")),

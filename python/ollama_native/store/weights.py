@@ -26,7 +26,6 @@ ORIGIN = "ollama_native_origin"
 
 _CONVERTER_VERSION = 1
 """Raise this when a fix changes what conversion writes, so that the next pull converts again."""
-_ONE_PASS_TYPES = (*ggml_types.FLOATS, "Q8_0")
 
 
 @dataclass(frozen=True)
@@ -67,18 +66,18 @@ def made_from(store: Store, origin: str) -> Weights | None:
 def checked_type(text: str) -> str:
     """The name of a type that weights can be converted to, from a tag in any case."""
     name = text.upper()
-    if name in _ONE_PASS_TYPES:
+    if name in ggml_types.ONE_PASS_TYPES:
         return name
     from ollama_native.native import core
 
-    known = list(dict.fromkeys([*_ONE_PASS_TYPES, *core.quantization_types()]))
+    known = list(dict.fromkeys([*ggml_types.ONE_PASS_TYPES, *core.quantization_types()]))
     if name not in known:
         raise InvalidRequestError(f'unknown weight type "{text}"; the types are {", ".join(known)}')
     return name
 
 
 def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str) -> Layer:
-    if type_name in _ONE_PASS_TYPES:
+    if type_name in ggml_types.ONE_PASS_TYPES:
         return draft.add(media.MODEL, converter.convert(shards, type_name), Progress(f"converting to {type_name}"))
     lossless = draft.save(converter.convert(shards, None), draft.new_path(), Progress("converting to GGUF"))
     return _quantize(draft, read_header(lossless), type_name)
@@ -94,7 +93,8 @@ def import_gguf(draft: Draft, paths: Sequence[Path], type_name: str | None = Non
     assert type_name
     if parts[0].file_type not in ggml_types.FLOATS:
         raise InvalidRequestError(
-            f"quantization is only supported for F16, BF16 and F32 models, and this one is {parts[0].file_type}"
+            f"quantization is only supported for F16, BF16 and F32 models, and this one is {parts[0].file_type}; "
+            f"start from those, or from safetensors with a tag, as in FROM hf.co/OWNER/NAME:{type_name}"
         )
     if len(parts) > 1:
         parts = [read_header(draft.save(gguf_writer.merge(parts), draft.new_path(), Progress("merging parts")))]

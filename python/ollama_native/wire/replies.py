@@ -56,7 +56,7 @@ class _TextFormat(ABC):
             prompt_eval_duration=done.prompt_ns,
             eval_count=done.generated_tokens,
             eval_duration=done.generate_ns,
-            prompt_cached_count=done.cached_tokens,
+            prompt_eval_cached_count=done.cached_tokens,
             prompt_truncated_count=done.truncated_tokens,
         )
 

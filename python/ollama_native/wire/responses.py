@@ -81,7 +81,7 @@ class _Response(_Record):
 
 
 class _TextResponse(_Response):
-    prompt_cached_count: int | None = None
+    prompt_eval_cached_count: int | None = None
     prompt_truncated_count: int | None = None
     logprobs: Sequence[Logprob] | None = None
 
