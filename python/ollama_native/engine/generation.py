@@ -86,6 +86,21 @@ class Generation(Job):
             self._started_ns = time.perf_counter_ns()
             self._cached_tokens = cached_tokens
 
+    def sample(self, context: core.Context, row: int) -> None:
+        """Chooses the next token from a row of the last batch, and accepts it.
+
+        The reply grows by exactly one token, and may end. Raises `RuntimeError` or `ValueError` if none can be chosen.
+        """
+        self.accept(*self.sampler.sample(context, row, self.task.top_logprobs))
+
+    def forced_tokens(self) -> list[int]:
+        """What the next calls of `sample` will choose whatever the logits are. Changes nothing."""
+        return []
+
+    def allowed_prefix(self, tokens: list[int]) -> int:
+        """How many of these could come next, in this order. Changes nothing."""
+        return len(tokens)
+
     def accept(self, token: int, logprobs: list[tuple[int, float]]) -> None:
         if not self.reply:
             self._first_token_ns = time.perf_counter_ns()
