@@ -30,7 +30,7 @@ class Model:
     """
     The weights and vocabulary of a GGUF file, or of its parts in order.
     """
-    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = 0, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}) -> None:
+    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = -1, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}) -> None:
         """
         With `dry_run` no weight is read, and its contexts can only report `memory()`. `flags` replace boolean metadata.
         """
@@ -39,10 +39,11 @@ class Model:
         The GPUs that it was loaded onto.
         """
     @property
-    def is_autoregressive(self) -> bool:
-        """
-        False for encoder-decoder and diffusion models.
-        """
+    def has_encoder(self) -> bool:
+        ...
+    @property
+    def is_diffusion(self) -> bool:
+        ...
     @property
     def is_recurrent(self) -> bool:
         ...
@@ -127,17 +128,10 @@ class Context:
         """
         Drop a range of positions. Returns False if this kind of cache cannot drop a part.
         """
-    def shift(self, sequence: typing.SupportsInt | typing.SupportsIndex, start: typing.SupportsInt | typing.SupportsIndex, distance: typing.SupportsInt | typing.SupportsIndex) -> None:
-        """
-        Move positions from `start` on back by `distance`, over those there. Shared cells move for all owners.
-        """
     def weight_layouts(self) -> dict[str, int]:
         """
         Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.
         """
-    @property
-    def can_shift(self) -> bool:
-        ...
     @property
     def n_batch(self) -> int:
         ...
