@@ -26,6 +26,7 @@ const std::vector<std::pair<std::string, llama_ftype>> kTypes = {
     TYPE(Q4_0),
     TYPE(IQ4_NL),
     TYPE(IQ4_XS),
+    TYPE(MXFP4_MOE),
     TYPE(Q3_K_L),
     TYPE(Q3_K_M),
     TYPE(Q3_K_S),
@@ -47,7 +48,7 @@ std::vector<std::string> type_names() {
 }
 
 void quantize(const std::filesystem::path& source, const std::filesystem::path& target, const std::string& type_name,
-              int n_threads) {
+              int n_threads, bool pure) {
     const auto type = std::find_if(kTypes.begin(), kTypes.end(), [&](auto& each) { return each.first == type_name; });
     if (type == kTypes.end()) {
         throw std::invalid_argument("unknown quantisation type " + type_name);
@@ -60,6 +61,7 @@ void quantize(const std::filesystem::path& source, const std::filesystem::path& 
     llama_model_quantize_params params = llama_model_quantize_default_params();
     params.ftype = type->second;
     params.nthread = n_threads;
+    params.pure = pure;
     params.max_buf_size = kBufferBytes;
     Guard guard;
     if (llama_model_quantize(source.u8string().c_str(), target.u8string().c_str(), &params) != 0) {
@@ -71,8 +73,10 @@ void quantize(const std::filesystem::path& source, const std::filesystem::path& 
 
 void bind_quantize(py::module_& module) {
     module.def("quantization_types", type_names);
-    module.def("quantize", quantize, "source"_a, "target"_a, "type_name"_a, "n_threads"_a = 0, WithoutGil(),
-               "Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.");
+    module.def("quantize", quantize, "source"_a, "target"_a, "type_name"_a, "n_threads"_a = 0, py::kw_only(),
+               "pure"_a = false, WithoutGil(),
+               "Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.\n\n"
+               "A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one.");
 }
 
 }  // namespace ollama_native
