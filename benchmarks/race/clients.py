@@ -3,8 +3,9 @@
 import http.client
 import json
 import time
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,10 +13,25 @@ from benchmarks.race.errors import RaceError
 
 Json: TypeAlias = Mapping[str, Any]
 
-# Ollama's defaults, spelled out because each server has its own. Greedy text would fall into loops, which drafting
-# runs through at a speed that no real reply sees.
-_SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.9, "min_p": 0.0, "repeat_penalty": 1.0, "seed": 1}
+# Ollama's defaults, spelled out because each server has its own.
+_SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.9, "min_p": 0.0, "repeat_penalty": 1.0}
 _TIMEOUT_S = 1800
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One request for text."""
+
+    prompt: str
+    limit: int
+    stream: bool = False
+    greedy: bool = False
+    schema: Json | None = None
+
+    def sampling(self) -> Json:
+        # With one seed for all, replies to similar prompts would start alike and be drafted from one another.
+        seed = zlib.crc32(self.prompt.encode()) >> 1
+        return {**_SAMPLING, "seed": seed, **({"temperature": 0.0} if self.greedy else {})}
 
 
 @dataclass(frozen=True)
@@ -33,8 +49,10 @@ class Reply:
 
     counts: Counts
     sent_at: float
-    first_text_at: float
     ended_at: float
+    text: str = ""
+    text_at: tuple[float, ...] = ()
+    """When each piece of the text came."""
 
 
 class Client(ABC):
@@ -46,18 +64,19 @@ class Client(ABC):
     def __init__(self, port: int) -> None:
         self.port = port
 
-    def complete(self, prompt: str, limit: int, *, stream: bool) -> Reply:
-        sent_at, chunks = self._post(*self._completion(prompt, limit, stream))
+    def complete(self, ask: Ask, on_first_line: Callable[[], object] | None = None) -> Reply:
+        sent_at, chunks = self._post(*self._completion(ask), on_first_line)
         ended_at, last = chunks[-1]
-        first_text_at = next((at for at, chunk in chunks if self._text(chunk)), ended_at)
-        return Reply(self._counts(last, prompt, limit), sent_at, first_text_at, ended_at)
+        pieces = [(at, text) for at, chunk in chunks if (text := self._text(chunk))]
+        text = "".join(text for _, text in pieces)
+        return Reply(self._counts(last, ask), sent_at, ended_at, text, tuple(at for at, _ in pieces))
 
     def embed(self, texts: Sequence[str]) -> Reply:
         sent_at, [(ended_at, body)] = self._post(*self._embedding(texts))
         vectors, tokens = self._embedded(body)
         if vectors != len(texts):
             raise RaceError(f"returned {vectors} vectors for {len(texts)} texts")
-        return Reply(Counts(tokens), sent_at, ended_at, ended_at)
+        return Reply(Counts(tokens), sent_at, ended_at)
 
     def is_ready(self) -> bool:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)
@@ -70,7 +89,7 @@ class Client(ABC):
             connection.close()
 
     @abstractmethod
-    def _completion(self, prompt: str, limit: int, stream: bool) -> tuple[str, Json]:
+    def _completion(self, ask: Ask) -> tuple[str, Json]:
         """The path and body of a request."""
 
     @abstractmethod
@@ -78,7 +97,7 @@ class Client(ABC):
         """The piece of the reply that a chunk carries."""
 
     @abstractmethod
-    def _counts(self, last: Json, prompt: str, limit: int) -> Counts:
+    def _counts(self, last: Json, ask: Ask) -> Counts:
         """What the last chunk says about the work done."""
 
     def _embedding(self, texts: Sequence[str]) -> tuple[str, Json]:
@@ -88,7 +107,9 @@ class Client(ABC):
         """The numbers of vectors and of tokens."""
         return len(body["data"]), body["usage"]["prompt_tokens"]
 
-    def _post(self, path: str, body: Json) -> tuple[float, list[tuple[float, Json]]]:
+    def _post(
+        self, path: str, body: Json, on_first_line: Callable[[], object] | None = None
+    ) -> tuple[float, list[tuple[float, Json]]]:
         """When the request left, and each JSON object of the reply with the time of its arrival."""
         payload = json.dumps(body).encode()
         # The client shares its cores with the server, so it is the lightest there is, and parses only afterwards.
@@ -97,7 +118,11 @@ class Client(ABC):
             sent_at = time.perf_counter()
             connection.request("POST", path, payload, {"Content-Type": "application/json"})
             response = connection.getresponse()
-            lines = [(time.perf_counter(), line) for line in response]
+            first = response.readline()
+            lines = [(time.perf_counter(), first)]
+            if on_first_line:
+                on_first_line()
+            lines += [(time.perf_counter(), line) for line in response]
         except (OSError, http.client.HTTPException) as error:
             raise RaceError(f"{path} failed: {error!r}") from error
         finally:
@@ -121,16 +146,16 @@ class OllamaClient(Client):
         self._model = model
         self._load_options = load_options
 
-    def _completion(self, prompt: str, limit: int, stream: bool) -> tuple[str, Json]:
-        options = {**self._load_options, **_SAMPLING, "num_predict": limit}
-        body = {"model": self._model, "prompt": prompt, "raw": True, "stream": stream, "options": options}
-        return "/api/generate", body
+    def _completion(self, ask: Ask) -> tuple[str, Json]:
+        options = {**self._load_options, **ask.sampling(), "num_predict": ask.limit}
+        body = {"model": self._model, "prompt": ask.prompt, "raw": True, "stream": ask.stream, "options": options}
+        return "/api/generate", body | ({"format": ask.schema} if ask.schema else {})
 
     def _text(self, chunk: Json) -> str:
         return str(chunk.get("response", ""))
 
-    def _counts(self, last: Json, prompt: str, limit: int) -> Counts:
-        return Counts(*(last.get(key, 0) for key in ("prompt_eval_count", "eval_count", "prompt_cached_count")))
+    def _counts(self, last: Json, ask: Ask) -> Counts:
+        return Counts(*(last.get(key, 0) for key in ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")))
 
     def _embedding(self, texts: Sequence[str]) -> tuple[str, Json]:
         return "/api/embed", {"model": self._model, "input": texts, "options": self._load_options}
@@ -142,28 +167,35 @@ class OllamaClient(Client):
 class LlamaServerClient(Client):
     ready_path = "/health"
 
-    def _completion(self, prompt: str, limit: int, stream: bool) -> tuple[str, Json]:
-        return "/completion", {"prompt": prompt, "n_predict": limit, "stream": stream, **_SAMPLING}
+    def _completion(self, ask: Ask) -> tuple[str, Json]:
+        body = {"prompt": ask.prompt, "n_predict": ask.limit, "stream": ask.stream, **ask.sampling()}
+        return "/completion", body | ({"json_schema": ask.schema} if ask.schema else {})
 
     def _text(self, chunk: Json) -> str:
         return str(chunk.get("content", ""))
 
-    def _counts(self, last: Json, prompt: str, limit: int) -> Counts:
+    def _counts(self, last: Json, ask: Ask) -> Counts:
         return Counts(last["tokens_evaluated"], last["tokens_predicted"], last["timings"]["cache_n"])
 
 
 class LlamaCppPythonClient(Client):
     ready_path = "/v1/models"
 
-    def _completion(self, prompt: str, limit: int, stream: bool) -> tuple[str, Json]:
-        return "/v1/completions", {"prompt": prompt, "max_tokens": limit, "stream": stream, **_SAMPLING}
+    def __init__(self, port: int, grammar: Callable[[str], str]) -> None:
+        """Its route for raw prompts takes no schema, so `grammar` turns one into GBNF."""
+        super().__init__(port)
+        self._grammar = grammar
+
+    def _completion(self, ask: Ask) -> tuple[str, Json]:
+        body = {"prompt": ask.prompt, "max_tokens": ask.limit, "stream": ask.stream, **ask.sampling()}
+        return "/v1/completions", body | ({"grammar": self._grammar(json.dumps(ask.schema))} if ask.schema else {})
 
     def _text(self, chunk: Json) -> str:
         return str(chunk["choices"][0]["text"])
 
-    def _counts(self, last: Json, prompt: str, limit: int) -> Counts:
+    def _counts(self, last: Json, ask: Ask) -> Counts:
         if usage := last.get("usage"):
             return Counts(usage["prompt_tokens"], usage["completion_tokens"])
         # Its streams carry no counts. The clock has stopped by now, so asking costs it nothing.
-        _, [(_, counted)] = self._post("/extras/tokenize/count", {"input": prompt})
-        return Counts(counted["count"], limit if last["choices"][0]["finish_reason"] == "length" else 0)
+        _, [(_, counted)] = self._post("/extras/tokenize/count", {"input": ask.prompt})
+        return Counts(counted["count"], ask.limit if last["choices"][0]["finish_reason"] == "length" else 0)

@@ -5,5 +5,5 @@ class RaceError(Exception):
     """A peer cannot be installed, a server failed, or a contestant did not do the work that was set."""
 
 
-class EndedEarlyError(RaceError):
-    """The model chose to end a reply before the limit, so the run is not comparable and must be repeated."""
+class UnfitReplyError(RaceError):
+    """The model's choice of words, such as an early end or a loop, made a run other work. It must be repeated."""

@@ -1,15 +1,17 @@
 """The models that are raced. They live in a store of the race's own, from which all contestants read one file."""
 
+import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import ollama_native
-from benchmarks.race.peers import ROOT
-from benchmarks.race.prompts import CountTokens
+from benchmarks.race.errors import RaceError
+from benchmarks.race.tools import ROOT
+from ollama_native.formats.gguf_file import read_header
+from ollama_native.native import core
 from ollama_native.progress import terminal_progress
 from ollama_native.store import Modelfile, Store, create, locate
 
@@ -25,8 +27,9 @@ class Source:
 
 
 SOURCES = {
+    "1.7b-q4": Source("SmolLM2-1.7B Q4_K_M", "hf.co/HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_K_M"),
+    "1.7b-q8": Source("SmolLM2-1.7B Q8_0", "hf.co/HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0"),
     "135m": Source("SmolLM2-135M Q8_0", "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"),
-    "1.7b": Source("SmolLM2-1.7B Q8_0", "hf.co/HuggingFaceTB/SmolLM2-1.7B-Instruct:Q8_0"),
     "minilm": Source("MiniLM F16", "hf.co/sentence-transformers/all-MiniLM-L6-v2:F16", is_embedding=True),
 }
 
@@ -54,15 +57,28 @@ def adopt(gguf: Path) -> RaceModel:
         modelfile = Path(folder) / "Modelfile"
         modelfile.write_text(f'FROM "{gguf.resolve()}"\n', encoding="utf-8")
         stored = create(name, Modelfile.read(modelfile), Store(STORE), progress).weights[0]
-    with _load(stored) as model:
+    with ollama_native.Model(stored, num_ctx=256, num_gpu=0) as model:
         return RaceModel(gguf.stem, name, stored, model.is_embedding)
 
 
-@contextmanager
-def token_counter(model: RaceModel) -> Iterator[CountTokens]:
-    with _load(model.gguf) as loaded:
-        yield lambda text: len(loaded.tokenize(text))
+class Reader:
+    """A model's `prompts.Language`, from llama.cpp's own tokenizer and template engine. It loads no weights."""
 
+    def __init__(self, gguf: Path) -> None:
+        self._gguf = gguf
+        self._model = core.Model([gguf], gpu_layers=0, dry_run=True)
+        self._tokenizer = core.Tokenizer(self._model)
 
-def _load(gguf: Path) -> "ollama_native.Model":
-    return ollama_native.Model(gguf, num_ctx=256, num_gpu=0)
+    def count(self, text: str) -> int:
+        return len(self._tokenizer.encode(text, add_special=True, parse_special=True))
+
+    def chat(self, request: str, system: str = "") -> str:
+        turns = {"system": system, "user": request}
+        messages = [{"role": role, "content": content} for role, content in turns.items() if content]
+        return "".join(text for text, _ in self._template.render(json.dumps(messages)))
+
+    @cached_property
+    def _template(self) -> core.ChatTemplate:
+        if not (source := read_header(self._gguf).metadata.get("tokenizer.chat_template")):
+            raise RaceError(f"{self._gguf} has no chat template; race it on --workloads prefill only")
+        return core.ChatTemplate(self._model, source)

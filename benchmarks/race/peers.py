@@ -1,21 +1,21 @@
 """Builds or installs the peers under `build/peers/`. Each function returns at once if its peer is there."""
 
-import os
-import shutil
-import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.race.errors import RaceError
+from benchmarks.race import tools
+from benchmarks.race.tools import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / "build" / "peers"
+
+AVX2_OPTIONS = (
+    "-DGGML_NATIVE=OFF",
+    *(f"-DGGML_{name}=ON" for name in ("SSE42", "AVX", "AVX2", "BMI2", "F16C", "FMA")),
+)
 
 _OLLAMA_PACKAGE = "ollama=0.24.0=cpu*"
 _LLAMA_CPP_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
-    "-DGGML_NATIVE=ON",
     "-DLLAMA_OPENSSL=OFF",
     "-DLLAMA_BUILD_TESTS=OFF",
     "-DLLAMA_BUILD_EXAMPLES=OFF",
@@ -31,17 +31,15 @@ def pinned_version() -> str:
     return requirement.split()[0].partition("==")[2]
 
 
-def llama_server() -> Path:
-    """The server of the pinned llama.cpp, unpatched and compiled for this CPU."""
+def llama_server(*, avx2: bool = False) -> Path:
+    """The server of the pinned llama.cpp, unpatched and compiled for this CPU or for any that has AVX2."""
     source = PEERS / "llama.cpp"
-    build = source / "build"
+    build = source / ("build-avx2" if avx2 else "build")
     binary = build / "bin" / "llama-server"
     if not binary.exists():
-        cmake = _tool("cmake", "build llama-server", "pip install cmake")
-        ninja = _tool("ninja", "build llama-server", "pip install ninja")
-        _run(sys.executable, ROOT / "vendor" / "ggml" / "fetch.py", "--pristine", source)
-        _run(cmake, "-S", source, "-B", build, "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={ninja}", *_LLAMA_CPP_OPTIONS)
-        _run(cmake, "--build", build, "--target", "llama-server")
+        tools.run(sys.executable, ROOT / "vendor" / "ggml" / "fetch.py", "--pristine", source)
+        target_cpu = AVX2_OPTIONS if avx2 else ("-DGGML_NATIVE=ON",)
+        tools.build(source, build, "llama-server", *_LLAMA_CPP_OPTIONS, *target_cpu)
     return binary
 
 
@@ -49,8 +47,10 @@ def ollama() -> Path:
     prefix = PEERS / "ollama"
     binary = prefix / "bin" / "ollama"
     if not binary.exists():
-        micromamba = _tool("micromamba", "install Ollama", "install it, or leave ollama out of --contestants")
-        _run(micromamba, "create", "--yes", "-p", prefix, "--override-channels", "-c", "conda-forge", _OLLAMA_PACKAGE)
+        micromamba = tools.find("micromamba", "install Ollama", "install it, or leave ollama out of --contestants")
+        tools.run(
+            micromamba, "create", "--yes", "-p", prefix, "--override-channels", "-c", "conda-forge", _OLLAMA_PACKAGE
+        )
     return binary
 
 
@@ -61,10 +61,12 @@ def llama_cpp_python() -> Path:
     # Written last, so that an interrupted install is taken up again.
     stamp = prefix / f"installed-{pinned_version()}"
     if not stamp.exists():
-        _run(sys.executable, "-m", "venv", prefix)
+        tools.run(sys.executable, "-m", "venv", prefix)
         requirement = f"llama-cpp-python[server]=={pinned_version()}"
         # Without a cache: pip would hand this wheel, which has no libraries, to the user's next install.
-        _run(python, "-m", "pip", "install", "--no-cache-dir", requirement, env={"CMAKE_ARGS": "-DLLAMA_BUILD=OFF"})
+        tools.run(
+            python, "-m", "pip", "install", "--no-cache-dir", requirement, env={"CMAKE_ARGS": "-DLLAMA_BUILD=OFF"}
+        )
         stamp.touch()
     return python
 
@@ -72,19 +74,3 @@ def llama_cpp_python() -> Path:
 def llama_cpp_libraries() -> Path:
     """Where llama-cpp-python finds `libllama`. It would compile the same tree for the same CPU as llama-server did."""
     return llama_server().parent
-
-
-def _tool(name: str, purpose: str, remedy: str) -> str:
-    # An environment's own tools count even when it has not been activated.
-    found = shutil.which(name) or shutil.which(name, path=str(Path(sys.executable).parent))
-    if not found:
-        raise RaceError(f"{name} is needed to {purpose} but is not on PATH; {remedy}")
-    return found
-
-
-def _run(*command: str | Path, env: Mapping[str, str] | None = None) -> None:
-    words = [str(word) for word in command]
-    print("+", *words, file=sys.stderr)
-    PEERS.mkdir(parents=True, exist_ok=True)
-    if status := subprocess.run(words, env={**os.environ, **(env or {})}, stdout=sys.stderr).returncode:
-        raise RaceError(f"`{' '.join(words)}` ended with status {status}")

@@ -16,6 +16,8 @@ from benchmarks.race.errors import RaceError
 
 _START_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 10
+_POLL_S = 0.01
+"""A cold start is timed through this wait."""
 
 
 def free_port() -> int:
@@ -46,7 +48,7 @@ def running(launch: Launch, log: Path) -> Iterator[int]:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not launch.client.is_ready():
             with suppress(subprocess.TimeoutExpired):
-                raise RaceError(f"ended with status {server.wait(0.1)} before it was ready; see {log}")
+                raise RaceError(f"ended with status {server.wait(_POLL_S)} before it was ready; see {log}")
             if time.monotonic() > deadline:
                 raise RaceError(f"was not ready after {_START_TIMEOUT_S} s; see {log}")
         yield server.pid

@@ -5,8 +5,8 @@ from collections import Counter
 import psutil
 import pytest
 
-from benchmarks.race import memory, peers, servers
-from benchmarks.race.clients import Counts, LlamaServerClient
+from benchmarks.race import ceilings, machine, memory, peers, servers
+from benchmarks.race.clients import Ask, Counts, LlamaServerClient
 from benchmarks.race.contestants import Launch
 from benchmarks.race.errors import RaceError
 
@@ -56,15 +56,16 @@ def launch():
 def test_a_server_answers_in_its_turn_and_leaves_no_process_behind(launch, tmp_path):
     with servers.running(launch, tmp_path / "log") as pid:
         tree = [psutil.Process(pid), *psutil.Process(pid).children()]
-        reply = launch.client.complete("hello", 7, stream=True)
+        reply = launch.client.complete(Ask("hello", 7, stream=True))
     assert reply.counts == Counts(prompt=5, generated=7, cached=1)
-    assert reply.sent_at < reply.first_text_at < reply.ended_at
+    assert reply.text == "a"
+    assert reply.sent_at < reply.text_at[0] < reply.ended_at
     assert [servers.is_alive(process) for process in tree] == [False, False]
 
 
 def test_an_error_within_a_stream_is_a_failure(launch, tmp_path):
     with servers.running(launch, tmp_path / "log"), pytest.raises(RaceError, match="out of cells"):
-        launch.client.complete("fail", 7, stream=True)
+        launch.client.complete(Ask("fail", 7, stream=True))
 
 
 def test_a_server_that_dies_at_once_points_to_its_log(launch, tmp_path):
@@ -105,3 +106,12 @@ def test_peak_memory_counts_mapped_weights_once_and_memory_that_was_freed(tmp_pa
         peak = memory.peak_bytes(tree.pid)
     interpreters = 48 * MB
     assert (96 + 64) * MB < peak < (96 + 64) * MB + interpreters
+
+
+@pytest.mark.skipif("AVX2" not in machine.cpu_name(), reason="needs Linux and AVX2")
+def test_the_ceilings_are_measured_with_the_instructions_of_the_race():
+    found = ceilings.measure(1, avx2=True, megabytes=2)
+    assert found.instructions == "256-bit vpmaddubsw"
+    assert min(found.bytes_per_s, found.operations_per_s) > 0
+    with pytest.raises(RaceError, match="usage"):
+        ceilings.measure(0)

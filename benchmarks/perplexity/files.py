@@ -1,0 +1,51 @@
+"""Makes a GGUF file for each weight type."""
+
+import math
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.race import models
+from benchmarks.race.tools import ROOT
+from ollama_native.formats.gguf_file import read_header
+from ollama_native.native import core
+
+OUTPUT = ROOT / "build" / "perplexity"
+
+
+@dataclass(frozen=True)
+class Subject:
+    title: str
+    windows: int
+    """Enough to resolve 0.5%. The larger model needs fewer, as rounding moves its losses less."""
+
+
+_SMALL = Subject("SmolLM2-135M", 8)
+_LARGE = Subject("SmolLM2-1.7B", 4)
+
+SUBJECTS = {
+    **dict.fromkeys(["Q8_0", "Q5_0", "Q4_0", "MXFP4", "F16", "BF16"], _SMALL),
+    **dict.fromkeys(["Q4_K", "Q5_K", "Q6_K", "IQ4_XS"], _LARGE),
+}
+_RECIPES = {"Q4_K": "Q4_K_S", "Q5_K": "Q5_K_S", "MXFP4": "MXFP4_MOE"}
+"""The quantiser takes the names of recipes, and these types have none of their own name."""
+
+
+def gguf(type_name: str) -> Path:
+    title = SUBJECTS[type_name].title
+    path = OUTPUT / f"{title}-{type_name}.gguf"
+    if not path.exists():
+        source = models.fetch(models.Source(title, f"hf.co/HuggingFaceTB/{title}-Instruct:BF16")).gguf
+        print(f"Making {path}", file=sys.stderr)
+        OUTPUT.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".partial")
+        core.quantize(source, draft, _RECIPES.get(type_name, type_name), pure=True)
+        draft.replace(path)
+    return path
+
+
+def share_of_type(path: Path, type_name: str) -> float:
+    """Of the weights in matrices."""
+    matrices = [tensor for tensor in read_header(path).tensors if len(tensor.shape) > 1]
+    typed = sum(math.prod(tensor.shape) for tensor in matrices if tensor.type.name == type_name)
+    return typed / sum(math.prod(tensor.shape) for tensor in matrices)
