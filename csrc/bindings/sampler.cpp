@@ -4,6 +4,7 @@
 #include <deque>
 #include <numeric>
 #include <optional>
+#include <string_view>
 #include <unordered_map>
 
 #include "bindings.h"
@@ -31,6 +32,7 @@ struct Settings {
 };
 
 using Logprobs = std::vector<std::pair<llama_token, float>>;
+using Mask = std::optional<std::string_view>;
 using Candidates = std::vector<llama_token_data>;
 
 // The `count` largest logits, largest first and lowest id first among equals. Minus infinity and NaN never qualify.
@@ -61,6 +63,23 @@ void select_largest(const std::vector<float>& logits, size_t count, Candidates& 
     }
     std::sort(best.begin(), best.end(), before);
     best.resize(std::min(count, best.size()));
+}
+
+// Bit `id % 8` of byte `id / 8` is set for each token that may be chosen.
+void apply_mask(std::string_view mask, std::vector<float>& logits) {
+    check_range("the number of bytes in a mask", mask.size(), (logits.size() + 7) / 8, INT32_MAX);
+    for (size_t start = 0; start < logits.size(); start += 8) {
+        const uint8_t bits = mask[start / 8];
+        const size_t stop = std::min(start + 8, logits.size());
+        // Most bytes are of these two kinds: a grammar allows nearly every token or hardly any.
+        if (bits == 0) {
+            std::fill(logits.begin() + start, logits.begin() + stop, -INFINITY);
+        } else if (bits != 0xFF) {
+            for (size_t id = start; id < stop; ++id) {
+                logits[id] = (bits >> (id - start)) & 1 ? logits[id] : -INFINITY;
+            }
+        }
+    }
 }
 
 float log_sum_exp(const std::vector<float>& logits) {
@@ -111,31 +130,46 @@ class Sampler {
         return logits;
     }
 
-    llama_token choose_from(std::vector<float> logits) {
+    llama_token choose_from(std::vector<float> logits, const Mask& mask) {
         std::lock_guard lock(mutex_);
-        return choose(logits);
+        return choose(logits, mask);
     }
 
-    std::pair<llama_token, Logprobs> sample(Context& context, int64_t row, std::optional<int> top_logprobs) {
+    std::pair<llama_token, Logprobs> sample(Context& context, int64_t row, std::optional<int> top_logprobs,
+                                            const Mask& mask) {
         std::lock_guard lock(mutex_);
         thread_local std::vector<float> logits;
         context.copy_logits(row, logits);
         if (!top_logprobs) {
-            return {choose(logits), {}};
+            return {choose(logits, mask), {}};
         }
         check_range("top_logprobs", *top_logprobs, 0, INT32_MAX);
         const std::vector<float> raw = logits;
-        const llama_token token = choose(logits);
-        const float total = log_sum_exp(raw);
-        Logprobs logprobs{{token, raw[token] - total}};
-        select_largest(raw, *top_logprobs, candidates_);
-        for (const llama_token_data& other : candidates_) {
-            logprobs.emplace_back(other.id, other.logit - total);
-        }
-        return {token, logprobs};
+        const llama_token token = choose(logits, mask);
+        return {token, logprobs_of(token, raw, *top_logprobs)};
+    }
+
+    Logprobs logprobs(Context& context, int64_t row, llama_token token, int top_logprobs) {
+        model_->check_tokens({token});
+        check_range("top_logprobs", top_logprobs, 0, INT32_MAX);
+        std::lock_guard lock(mutex_);
+        std::vector<float> logits;
+        context.copy_logits(row, logits);
+        check_range("the number of logits", logits.size(), model_->n_vocab(), model_->n_vocab());
+        return logprobs_of(token, logits, top_logprobs);
     }
 
   private:
+    Logprobs logprobs_of(llama_token token, const std::vector<float>& logits, int alternatives) {
+        const float total = log_sum_exp(logits);
+        Logprobs logprobs{{token, logits[token] - total}};
+        select_largest(logits, alternatives, candidates_);
+        for (const llama_token_data& other : candidates_) {
+            logprobs.emplace_back(other.id, other.logit - total);
+        }
+        return logprobs;
+    }
+
     // In llama.cpp's order, which is also Ollama's.
     void build_chain() {
         const Settings& s = settings_;
@@ -183,12 +217,17 @@ class Sampler {
         }
     }
 
-    llama_token choose(std::vector<float>& logits) {
+    llama_token choose(std::vector<float>& logits, const Mask& mask) {
         adjust(logits);
+        // After the bias, so that none can bring a token back.
+        if (mask) {
+            apply_mask(*mask, logits);
+        }
         const bool all = settings_.mirostat != 0 || settings_.top_k <= 0;
         select_largest(logits, !chain_ ? 1 : all ? logits.size() : settings_.top_k, candidates_);
         if (candidates_.empty()) {
-            throw std::runtime_error("no token can be chosen: the logits are not numbers, or logit_bias bans them all");
+            throw std::runtime_error(
+                "no token can be chosen: the logits are not numbers, or logit_bias bans all that may come next");
         }
         llama_token token = candidates_[0].id;
         if (const float largest = candidates_[0].logit; chain_ && largest < INFINITY) {
@@ -218,6 +257,8 @@ class Sampler {
     std::mutex mutex_;
 };
 
+Mask viewed(const std::optional<py::bytes>& mask) { return mask ? Mask(std::string_view(*mask)) : std::nullopt; }
+
 std::vector<float> copied(const Array<float>& array) { return {array.data(), array.data() + array.size()}; }
 
 }  // namespace
@@ -237,11 +278,23 @@ void bind_sampler(py::module_& module) {
              "min_p"_a = 0.0, "typical_p"_a = 1.0, "mirostat"_a = 0, "mirostat_tau"_a = 5.0, "mirostat_eta"_a = 0.1,
              "seed"_a = py::none(), "logit_bias"_a = py::dict(), "repeat_last_n"_a = 64, "repeat_penalty"_a = 1.0,
              "presence_penalty"_a = 0.0, "frequency_penalty"_a = 0.0)
-        .def("accept", &Sampler::accept, "tokens"_a, WithoutGil(), "Add the prompt to what the penalties look at.")
-        .def("sample", &Sampler::sample, "context"_a, "row"_a, "top_logprobs"_a = py::none(), WithoutGil(),
-             "Choose and accept a token from a row of the last batch.\n\n"
-             "With `top_logprobs`, also returns the log probability of that token and then of so many of the "
-             "likeliest, as the model gave them.")
+        .def("accept", &Sampler::accept, "tokens"_a, WithoutGil(),
+             "Add tokens that were not chosen here to what the penalties look at.")
+        .def(
+            "sample",
+            [](Sampler& self, Context& context, int64_t row, std::optional<int> top_logprobs,
+               const std::optional<py::bytes>& mask) {
+                const Mask bits = viewed(mask);
+                ReleasedGil released;
+                return self.sample(context, row, top_logprobs, bits);
+            },
+            "context"_a, "row"_a, "top_logprobs"_a = py::none(), "mask"_a = py::none(),
+            "Choose and accept a token from a row of the last batch.\n\n"
+            "With `top_logprobs`, also returns the log probability of that token and then of so many of the "
+            "likeliest, as the model gave them. `mask` has a bit for each token, lowest first, which is set if it may "
+            "be chosen.")
+        .def("logprobs", &Sampler::logprobs, "context"_a, "row"_a, "token"_a, "top_logprobs"_a, WithoutGil(),
+             "The log probabilities that `sample` would return with this token. Changes nothing.")
         .def(
             "adjusted",
             [](Sampler& self, const Array<float>& logits) {
@@ -250,8 +303,11 @@ void bind_sampler(py::module_& module) {
             },
             "logits"_a, "The logits after bias and penalties.")
         .def(
-            "choose", [](Sampler& self, const Array<float>& logits) { return self.choose_from(copied(logits)); },
-            "logits"_a, "Choose and accept a token from these logits.");
+            "choose",
+            [](Sampler& self, const Array<float>& logits, const std::optional<py::bytes>& mask) {
+                return self.choose_from(copied(logits), viewed(mask));
+            },
+            "logits"_a, "mask"_a = py::none(), "Choose and accept a token from these logits.");
 }
 
 }  // namespace ollama_native

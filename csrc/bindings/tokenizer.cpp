@@ -24,6 +24,11 @@ Buffer filled(size_t guess, Fill fill) {
     return buffer;
 }
 
+bool is_special(const llama_vocab* vocab, llama_token token) {
+    return llama_vocab_get_attr(vocab, token) &
+           (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN | LLAMA_TOKEN_ATTR_UNUSED);
+}
+
 class Tokenizer {
   public:
     explicit Tokenizer(std::shared_ptr<Model> model) : model_(std::move(model)), vocab_(model_->vocab()) {
@@ -83,7 +88,8 @@ void bind_tokenizer(py::module_& module) {
         .def("decode", &Tokenizer::decode, "tokens"_a, "The inverse of `encode`, with control tokens spelled out.")
         .def("piece", &Tokenizer::piece, "token"_a, "The bytes that a token adds to a reply.")
         .def("end_tokens", &Tokenizer::tokens_where<llama_vocab_is_eog>, WithoutGil(), "Those that end a reply.")
-        .def("control_tokens", &Tokenizer::tokens_where<llama_vocab_is_control>, WithoutGil());
+        .def("control_tokens", &Tokenizer::tokens_where<llama_vocab_is_control>, WithoutGil())
+        .def("special_tokens", &Tokenizer::tokens_where<is_special>, WithoutGil(), "Those that stand for no text.");
 }
 
 }  // namespace ollama_native

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
@@ -37,6 +38,27 @@ class Tokenizer:
         """Tokens for a text to embed, without the ones that go around it."""
         return self._encode(text, parse_special=True)
 
+    def encode_exactly(self, text: bytes) -> list[int]:
+        """Tokens whose pieces spell just this text, as it would be cut in the middle of a reply."""
+        # SentencePiece puts a space before a text. A line break takes that space, and merges with nothing after it.
+        for lead in (b"", b"\n"):
+            tokens = self._native.encode((lead + text).decode(), add_special=False, parse_special=False)
+            start, spelled = len(tokens), 0
+            while start and spelled < len(text):
+                start -= 1
+                spelled += len(self.piece(tokens[start]))
+            rest = tokens[start:]
+            if b"".join(map(self.piece, rest)) == text and self.end_tokens.isdisjoint(rest):
+                return rest
+        return [self._byte_tokens[byte] for byte in takewhile(self._byte_tokens.__contains__, text)]
+
+    def pieces(self) -> list[bytes]:
+        return [self.piece(token) for token in range(self._size)]
+
+    def special_tokens(self) -> set[int]:
+        """Those that stand for no text."""
+        return {*self._native.special_tokens(), *self.end_tokens}
+
     def decode(self, tokens: Sequence[int]) -> str:
         self.check(tokens, "token id")
         return self._native.decode(tokens).decode(errors="ignore")
@@ -65,6 +87,10 @@ class Tokenizer:
                 tokens.append(self._control_tokens[match.group()])
                 done = match.end()
         return tokens + self._encode(text[done:], parse_special=False)
+
+    @cached_property
+    def _byte_tokens(self) -> dict[int, int]:
+        return {piece[0]: token for token, piece in enumerate(self.pieces()) if len(piece) == 1}
 
     @cached_property
     def _control_tokens(self) -> dict[str, int]:

@@ -1,0 +1,52 @@
+"""Moves numeric bounds inwards, to where llguidance's doubles and 64-bit integers hold them exactly."""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+from ollama_native.engine.grammar.document import declared_types
+from ollama_native.engine.grammar.faults import refusal
+
+LARGEST_EXACT = 2**53 - 1
+"""Up to here a double holds each integer and its neighbours."""
+_LARGEST_BOUND = 2**63 - 1024
+"""The largest double that is a 64-bit integer."""
+_SIDES = (("minimum", "exclusiveMinimum", -1), ("maximum", "exclusiveMaximum", 1))
+
+
+def narrow_bounds(schema: dict[str, Any], where: str) -> None:
+    for inclusive, exclusive, outwards in _SIDES:
+        # Draft 4 has a switch where later drafts have a number.
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
+            schema[exclusive] = schema.pop(inclusive)
+        # Mirrored, so that each is an upper bound. Of two equal ones the exclusive sorts first.
+        limits = [
+            (outwards * _number(schema.pop(key), key, where), key == inclusive)
+            for key in (inclusive, exclusive)
+            if key in schema
+        ]
+        if not limits or min(limits)[0] == math.inf:
+            continue
+        limit, included = min(limits)
+        if limit <= -_LARGEST_BOUND:
+            raise refusal(f"no {inclusive} beyond 64 bits can be enforced; use a string with a pattern", where)
+        if abs(limit) > LARGEST_EXACT:
+            limit, included = _double_below(min(limit - (not included), _LARGEST_BOUND)), True
+        elif not included and limit and "number" in declared_types(schema):
+            # 0.99999999999999999 is below 1, but whoever parses it gets 1.0.
+            limit, included = math.nextafter(limit, -math.inf), True
+        schema[inclusive if included else exclusive] = outwards * limit
+
+
+def _number(value: object, key: str, where: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
+        raise refusal(f'"{key}" must be a number, not {value!r:.60}', where)
+    return value
+
+
+def _double_below(limit: float) -> float:
+    """llguidance uses a double's exact value for integers, and its shortest spelling for other numbers."""
+    double = float(limit)
+    while double > limit or Decimal(repr(double)) > Decimal(limit):
+        double = math.nextafter(double, -math.inf)
+    return double

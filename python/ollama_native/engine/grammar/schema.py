@@ -1,0 +1,190 @@
+"""Rewrites a JSON schema as one that llguidance enforces exactly.
+
+The result may allow fewer values than the original, and never more. It holds only keywords that constrain, so neither
+"$schema" nor llguidance's own "x-guidance" can switch one off. Each reference in it is "#/$defs/N".
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ollama_native.engine.grammar.bounds import narrow_bounds
+from ollama_native.engine.grammar.document import Document, Schema, constants, declared_types
+from ollama_native.engine.grammar.faults import refusal
+from ollama_native.engine.grammar.strings import is_decimal_text, narrow_strings
+from ollama_native.engine.grammar.unions import are_exclusive
+
+_DEEPEST = 120
+"""Counted through references. llguidance recurses on the native stack, whose overflow ends the process."""
+
+_PLAIN = {
+    *("type", "const", "enum", "required", "minProperties", "maxProperties", "minItems", "maxItems"),
+    *("minLength", "maxLength", "pattern", "format"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+}
+_ONE_CHILD = {"items", "additionalItems", "additionalProperties"}
+_NAMED_CHILDREN = {"properties", "patternProperties"}
+_UNIONS = {"anyOf", "oneOf"}
+_SHAPING = {*_ONE_CHILD, *_NAMED_CHILDREN, "prefixItems", "required", "minProperties", "propertyNames", "const", "enum"}
+_UNENFORCEABLE = {
+    *("not", "if", "contains", "dependencies", "dependentRequired", "dependentSchemas"),
+    *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
+}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    root: Schema
+    definitions: Mapping[str, Schema]
+    """By the text of the reference."""
+    mixes_keys: bool
+    """Some object takes free keys beside those that it describes."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    where: str = "#"
+    depth: int = 0
+    alone: bool = True
+    """No other schema describes the same value, so what this one does not mention can be left out."""
+    tags: tuple[str, ...] = ()
+    """Keys by which a union around this schema tells its branches apart."""
+
+    def inside(self, *steps: object) -> "_Place":
+        return replace(self, where="/".join([self.where, *map(str, steps)]), depth=self.depth + 1)
+
+
+def prepare(schema: Mapping[str, Any]) -> Prepared:
+    """Raises `InvalidRequestError` for what cannot be enforced. llguidance finds the remaining faults."""
+    rewriter = _Rewriter(Document(schema))
+    root = rewriter.rewrite(schema, _Place())
+    return Prepared(root, rewriter.definitions, rewriter.mixes_keys)
+
+
+class _Rewriter:
+    def __init__(self, document: Document) -> None:
+        self.definitions: dict[str, Schema] = {}
+        self.mixes_keys = False
+        self._document = document
+        self._references: dict[tuple[str, bool, tuple[str, ...]], str] = {}
+
+    def rewrite(self, schema: object, place: _Place) -> Schema:
+        self._document.spend()
+        if isinstance(schema, bool):
+            return schema
+        if not isinstance(schema, dict):
+            raise refusal(f"a schema must be an object, true or false, not {schema!r:.60}", place.where)
+        if place.depth > _DEEPEST:
+            raise refusal(f"it is nested more than {_DEEPEST} deep, counting references", place.where)
+        _check(schema, place.where)
+        if "propertyNames" in schema:
+            schema = self._without_property_names(schema, place.where)
+        descriptions = len(schema.get("allOf", ())) + len(schema.keys() & {*_UNIONS, "$ref"})
+        place = replace(place, alone=place.alone and descriptions + bool(schema.keys() & _SHAPING) <= 1)
+
+        result: dict[str, Any] = {}
+        # In the order given, which decides the order of the keys when schemas are merged.
+        for keyword in schema:
+            result |= self._keyword(keyword, schema, place)
+        self._narrow_object(result, place)
+        narrow_bounds(result, place.where)
+        narrow_strings(result, place.where)
+        return result
+
+    def _keyword(self, keyword: str, schema: Mapping[str, Any], place: _Place) -> dict[str, Any]:
+        value = schema[keyword]
+        if keyword in _PLAIN:
+            return {keyword: value}
+        if keyword == "$ref":
+            return {keyword: self._reference(value, place)}
+        if keyword == "oneOf":
+            return self._one_of(schema, place)
+        if keyword in ("anyOf", "allOf"):
+            if keyword == "anyOf" and any(isinstance(part, dict) and part.get("type") == "number" for part in value):
+                value = [part for part in value if not is_decimal_text(part)]
+            return {keyword: self._each(value, keyword, place)}
+        # A key may match both a name and a pattern.
+        child = replace(place, tags=(), alone=place.alone and not schema.keys() >= _NAMED_CHILDREN)
+        if keyword in _NAMED_CHILDREN:
+            return {keyword: {name: self.rewrite(part, child.inside(keyword, name)) for name, part in value.items()}}
+        if keyword in ("prefixItems", "items") and isinstance(value, list):
+            return {keyword: self._each(value, keyword, child)}
+        return {keyword: self.rewrite(value, child.inside(keyword))} if keyword in _ONE_CHILD else {}
+
+    def _each(self, parts: list[Any], keyword: str, place: _Place) -> list[Schema]:
+        return [self.rewrite(part, place.inside(keyword, index)) for index, part in enumerate(parts)]
+
+    def _reference(self, reference: Any, place: _Place) -> str:
+        target = self._document.resolve(reference, place.where)
+        key = (reference, place.alone, place.tags)
+        if key not in self._references:
+            name = self._references[key] = f"#/$defs/{len(self._references)}"
+            self.definitions[name] = self.rewrite(target, replace(place, where=reference, depth=place.depth + 1))
+        return self._references[key]
+
+    def _one_of(self, schema: Mapping[str, Any], place: _Place) -> dict[str, Any]:
+        # pydantic does not list a tag that has a default as required, but cannot parse an object without it.
+        discriminator = schema.get("discriminator")
+        tag = discriminator.get("propertyName") if isinstance(discriminator, dict) else None
+        if isinstance(tag, str) and tag not in place.tags:
+            place = replace(place, tags=(*place.tags, tag))
+        if "anyOf" in schema:
+            raise refusal('"oneOf" cannot stand beside "anyOf"; put each in a part of an "allOf"', place.where)
+        branches = self._each(schema["oneOf"], "oneOf", place)
+        if not are_exclusive(self._document, schema, place.tags, place.where):
+            reason = 'a value might fit several branches of "oneOf"; use "anyOf", or give each a required constant'
+            raise refusal(reason, place.where)
+        return {"anyOf": branches}
+
+    def _without_property_names(self, schema: dict[str, Any], where: str) -> dict[str, Any]:
+        """Rules for the keys of a map become "properties" or "patternProperties"."""
+        rest = dict(schema)
+        names = rest.pop("propertyNames")
+        if isinstance(names, dict) and names.keys() == {"$ref"}:
+            names = self._document.resolve(names["$ref"], where)
+        rules = self.rewrite(names, _Place(f"{where}/propertyNames", _DEEPEST - 1))
+        if rules in (True, {}, {"type": "string"}):
+            return rest
+        if isinstance(rules, dict) and "string" in declared_types(rules) and not rest.keys() & _NAMED_CHILDREN:
+            values = rest.get("additionalProperties", True)
+            rest["additionalProperties"] = False
+            keywords = rules.keys() - {"type"}
+            if keywords in ({"enum"}, {"const"}):
+                return rest | {"properties": {key: values for key in constants(rules) or () if isinstance(key, str)}}
+            if keywords == {"pattern"} and isinstance(rules["pattern"], str):
+                return rest | {"patternProperties": {rules["pattern"]: values}}
+        raise refusal('"propertyNames" can only be an "enum" or a "pattern", for an object with no "properties"', where)
+
+    def _narrow_object(self, schema: dict[str, Any], place: _Place) -> None:
+        if place.tags and not schema.keys() & {"$ref", "anyOf"}:
+            schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *place.tags]))
+        named, required = schema.get("properties", {}), set(schema.get("required", ()))
+        least = schema.get("minProperties", 0)
+        if named or schema.get("patternProperties"):
+            # As in Ollama. A model that may invent keys does, and no closing brace is ever forced.
+            if place.alone and required <= named.keys() and (least <= len(named) or "patternProperties" in schema):
+                schema.setdefault("additionalProperties", False)
+            self.mixes_keys |= schema.get("additionalProperties") is not False
+        has_free_keys = schema.get("additionalProperties") is not False or "patternProperties" in schema
+        if has_free_keys and least > len(required) + 1:
+            reason = '"minProperties" cannot count several free keys, since one may repeat; list them in "required"'
+            raise refusal(reason, place.where)
+
+
+def _check(schema: Mapping[str, Any], where: str) -> None:
+    """Refuses what no grammar can enforce, and wrong types in the keywords that are read here."""
+    for keyword in sorted(schema.keys() & _UNENFORCEABLE):
+        raise refusal(f'"{keyword}" cannot be enforced; remove it, and check the reply yourself', where)
+    if schema.get("uniqueItems") and schema.get("maxItems") not in (0, 1):
+        raise refusal('"uniqueItems" cannot be enforced; ask for a list in place of a set', where)
+    kinds = (
+        (("properties", "patternProperties"), dict, "an object"),
+        (("anyOf", "oneOf", "allOf", "prefixItems", "required", "enum"), list, "an array"),
+        (("minProperties", "minItems", "maxItems"), int | float, "a number"),
+    )
+    for keywords, kind, name in kinds:
+        for keyword in keywords:
+            if keyword in schema and not isinstance(schema[keyword], kind):
+                raise refusal(f'"{keyword}" must be {name}, not {schema[keyword]!r:.60}', where)
+    if not all(isinstance(key, str) for key in schema.get("required", ())):
+        raise refusal('"required" must list strings', where)
