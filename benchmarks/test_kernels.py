@@ -5,22 +5,25 @@ import pytest
 
 from ollama_native import machine
 from ollama_native.native import core
-from tests.kernels.twins import as_mask, attention_node, causal, random_heads, random_q8_0
+from tests.kernels.twins import TYPES, as_mask, attention_node, causal, random_heads, random_weights
 
 pytestmark = [
     pytest.mark.parametrize("kernels", [*core.kernel_sets(), "off"]),
-    pytest.mark.benchmark(max_time=0.3, min_rounds=5),
+    pytest.mark.benchmark(max_time=0.1, min_rounds=3),
 ]
 
 
-@pytest.mark.parametrize("tokens", [1, 4, 8, 16, 512])
-@pytest.mark.parametrize(("rows", "width"), [(1536, 576), (2048, 8192), (14336, 4096)])
-def test_q8_0_product(benchmark, kernels, rows, width, tokens):
+@pytest.mark.parametrize("tokens", [1, 8, 256])
+@pytest.mark.parametrize(
+    ("kind", "rows", "width"),
+    [*((kind, 4096, 4096) for kind in TYPES), ("q8_0", 1536, 576), ("q4_K", 14336, 4096), ("q6_K", 4096, 14336)],
+)
+def test_product(benchmark, kernels, kind, rows, width, tokens):
     random = np.random.default_rng(0)
-    weights = random_q8_0(random, rows, width).view(np.uint8)
     inputs = random.standard_normal((tokens, width), np.float32)
-    node = core.Node.matmul(weights, inputs, kernels=kernels, threads=machine.cores())
-    benchmark.group = f"Q8_0 {rows} x {width}, {tokens} tokens"
+    weights = random_weights(random, kind, rows, width)
+    node = core.Node.matmul(weights, kind, inputs, kernels=kernels, threads=machine.cores())
+    benchmark.group = f"{kind} {rows} x {width}, {tokens} tokens"
     benchmark(node.run)
     assert np.isfinite(node.result()).all()
 

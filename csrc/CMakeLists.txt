@@ -9,7 +9,14 @@ set(upstream "${PROJECT_SOURCE_DIR}/vendor/ggml/llama.cpp")
 
 # The kernels become part of ggml's CPU back end. Each instruction set has a file with flags of its own, and
 # kernels.cpp picks one at run time.
-add_library(kernels OBJECT kernels/kernels.cpp kernels/ggml_buffer.cpp kernels/ggml_nodes.cpp)
+add_library(kernels OBJECT
+    kernels/kernels.cpp
+    kernels/ggml_attention.cpp
+    kernels/ggml_buffer.cpp
+    kernels/ggml_experts.cpp
+    kernels/ggml_fusion.cpp
+    kernels/ggml_products.cpp
+    kernels/ggml_weights.cpp)
 target_include_directories(kernels SYSTEM PRIVATE
     "${upstream}/ggml/include" "${upstream}/ggml/src" "${upstream}/ggml/src/ggml-cpu")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT MSVC)
@@ -20,6 +27,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT MSVC)
     set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
     set_source_files_properties(kernels/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
     set_source_files_properties(kernels/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+    include(CheckCXXCompilerFlag)
+    check_cxx_compiler_flag(-mavxvnni HAS_AVX_VNNI)
+    if(HAS_AVX_VNNI)
+        target_sources(kernels PRIVATE kernels/avxvnni.cpp)
+        target_compile_definitions(kernels PRIVATE OLLAMA_NATIVE_AVX_VNNI)
+        set_source_files_properties(kernels/avxvnni.cpp PROPERTIES COMPILE_OPTIONS "${avx2};-mavxvnni")
+    endif()
 endif()
 target_sources(ggml-cpu PRIVATE $<TARGET_OBJECTS:kernels>)
 
@@ -36,7 +50,7 @@ pybind11_add_module(_core NO_EXTRAS
     bindings/sampler.cpp
     bindings/tokenizer.cpp)
 target_include_directories(_core PRIVATE .)
-target_include_directories(_core SYSTEM PRIVATE "${upstream}/src")
+target_include_directories(_core SYSTEM PRIVATE "${upstream}/src" "${upstream}/ggml/src" "${upstream}/ggml/src/ggml-cpu")
 target_link_libraries(_core PRIVATE llama llama-common mtmd)
 
 # Only the module's entry point is exported, so another copy of ggml in the process cannot be mixed with ours.

@@ -8,6 +8,7 @@
 #include "ggml-cpu.h"
 #include "guard.h"
 #include "kernels/ggml_buffer.h"
+#include "kernels/ggml_weights.h"
 
 namespace ollama_native {
 namespace {
@@ -34,6 +35,16 @@ std::vector<std::string> supported_names() {
     return names;
 }
 
+ggml_type type_named(const std::string& name) {
+    for (int index = 0; index < GGML_TYPE_COUNT; ++index) {
+        const auto type = static_cast<ggml_type>(index);
+        if (ggml_blck_size(type) > 0 && name == ggml_type_name(type)) {
+            return type;
+        }
+    }
+    throw std::invalid_argument("ggml has no type called " + name);
+}
+
 void require(bool condition, const char* message) {
     if (!condition) {
         throw std::invalid_argument(message);
@@ -42,22 +53,32 @@ void require(bool condition, const char* message) {
 
 class Node {
   public:
-    static std::unique_ptr<Node> matmul(const Array<uint8_t>& weights, const Array<float>& input,
+    static std::unique_ptr<Node> matmul(const Array<uint8_t>& weights, const std::string& type,
+                                        const Array<float>& input, const std::optional<Array<int32_t>>& experts,
                                         const std::string& set_name, int threads) {
-        require(weights.ndim() == 2 && input.ndim() >= 2 && input.shape(input.ndim() - 1) % 32 == 0 &&
-                    weights.shape(1) == input.shape(input.ndim() - 1) / 32 * 34,
-                "weights must be rows of Q8_0 blocks, as wide as the input");
         auto node = std::unique_ptr<Node>(new Node(threads));
-        const KernelSet* set = set_named(set_name);
+        ggml_tensor* w = node->weights(weights, type, set_named(set_name));
         ggml_tensor* x = node->tensor(GGML_TYPE_F32, input);
-        check_range("the number of rows", weights.shape(0), 1, INT32_MAX);
-        ggml_tensor* w = ggml_new_tensor_2d(node->context_.get(), GGML_TYPE_Q8_0, x->ne[0], weights.shape(0));
-        node->allocate(w, set ? ollama_native_buffer_type() : ggml_backend_cpu_buffer_type());
-        if (set) {
-            kernels::pin(w, set);
+        require(x->ne[0] == w->ne[0], "the input must be as wide as the weights");
+        if (!experts) {
+            require(ggml_is_matrix(w), "weights of three dimensions need experts");
+            node->finish(ggml_mul_mat(node->context_.get(), w, x));
+            return node;
         }
-        ggml_backend_tensor_set(w, weights.data(), 0, ggml_nbytes(w));
-        node->finish(ggml_mul_mat(node->context_.get(), w, x));
+        ggml_tensor* ids = node->indexes(*experts, w->ne[2]);
+        require(experts->ndim() == 2 && input.ndim() == 3 && ids->ne[1] == x->ne[2] && ids->ne[0] <= w->ne[2] &&
+                    (x->ne[1] == 1 || x->ne[1] == ids->ne[0]),
+                "each token needs a list of experts, and one input for all of them or one for each");
+        node->finish(ggml_mul_mat_id(node->context_.get(), w, x, ids));
+        return node;
+    }
+
+    static std::unique_ptr<Node> rows(const Array<uint8_t>& weights, const std::string& type,
+                                      const Array<int32_t>& indexes, const std::string& set_name) {
+        require(weights.ndim() == 2 && indexes.ndim() == 1, "weights must be a matrix and indexes a list");
+        auto node = std::unique_ptr<Node>(new Node(1));
+        ggml_tensor* w = node->weights(weights, type, set_named(set_name));
+        node->finish(ggml_get_rows(node->context_.get(), w, node->indexes(indexes, w->ne[1])));
         return node;
     }
 
@@ -138,6 +159,52 @@ class Node {
         return made;
     }
 
+    ggml_tensor* indexes(const Array<int32_t>& array, int64_t count) {
+        for (py::ssize_t i = 0; i < array.size(); ++i) {
+            check_range("an index", array.data()[i], 0, count - 1);
+        }
+        return tensor(GGML_TYPE_I32, array);
+    }
+
+    // Without a set, they go where upstream would put a model's: rearranged, if it has a kernel that wants that.
+    ggml_tensor* weights(const Array<uint8_t>& bytes, const std::string& type_name, const KernelSet* set) {
+        const ggml_type type = type_named(type_name);
+        const int dimensions = bytes.ndim();
+        require(bytes.size() > 0 && (dimensions == 2 || dimensions == 3) &&
+                    bytes.shape(dimensions - 1) % ggml_type_size(type) == 0,
+                "weights must be rows of whole blocks");
+        const int64_t width = bytes.shape(dimensions - 1) / ggml_type_size(type) * ggml_blck_size(type);
+        ggml_tensor* made = ggml_new_tensor_3d(context_.get(), type, width, bytes.shape(dimensions - 2),
+                                               dimensions == 3 ? bytes.shape(0) : 1);
+        require(kernels::supported()[0] && kernels::matmul_for(*kernels::supported()[0], made),
+                "we have no kernel for this type and width");
+        allocate(made, set ? ollama_native_buffer_type() : upstream_buffer_type(made));
+        if (set) {
+            kernels::pin(made, set);
+        }
+        ggml_backend_tensor_set(made, bytes.data(), 0, ggml_nbytes(made));
+        return made;
+    }
+
+    ggml_backend_buffer_type_t upstream_buffer_type(ggml_tensor* weights) {
+        ggml_context* context = context_.get();
+        ggml_tensor* input = ggml_new_tensor_2d(context, GGML_TYPE_F32, weights->ne[0], 512);
+        const ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
+        const ggml_backend_dev_t device = ggml_backend_reg_dev_get(cpu, 0);
+        const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+            ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts"));
+        for (auto* type = extra_types(device); *type && ggml_is_matrix(weights); ++type) {
+            const ggml_backend_buffer_ptr empty(ggml_backend_buft_alloc_buffer(*type, 0));
+            weights->buffer = empty.get();
+            const bool takes = ggml_backend_dev_supports_op(device, ggml_mul_mat(context, weights, input));
+            weights->buffer = nullptr;
+            if (takes && *type != ollama_native_buffer_type()) {
+                return *type;
+            }
+        }
+        return ggml_backend_cpu_buffer_type();
+    }
+
     void finish(ggml_tensor* out) {
         allocate(out_ = out, ggml_backend_cpu_buffer_type());
         // All bits set is a NaN, so an output that is never written shows.
@@ -163,8 +230,13 @@ void bind_kernels(py::module_& module) {
         "active_kernels", [] { return std::string(kernels::active() ? kernels::active()->name : "off"); },
         "The set that models use, or 'off'.");
     py::class_<Node>(module, "Node", "One operation on one of `kernel_sets()`, or on upstream's kernel for 'off'.")
-        .def_static("matmul", &Node::matmul, "weights"_a, "input"_a, py::kw_only(), "kernels"_a, "threads"_a,
-                    "`input` [..., width] times the transpose of `weights`, which are rows of Q8_0 blocks.")
+        .def_static("matmul", &Node::matmul, "weights"_a, "type"_a, "input"_a, py::kw_only(), "experts"_a = py::none(),
+                    "kernels"_a, "threads"_a,
+                    "`input` [..., width] times the transpose of `weights`, whose rows are bytes of the ggml `type`. "
+                    "With `experts` [token, pick], weights are [expert, row, byte] and the input is "
+                    "[token, pick or 1, width].")
+        .def_static("rows", &Node::rows, "weights"_a, "type"_a, "indexes"_a, py::kw_only(), "kernels"_a,
+                    "Rows of `weights` as floats, as a token table is read.")
         .def_static("attention", &Node::attention, "queries"_a, "keys"_a, "values"_a, py::kw_only(),
                     "mask"_a = py::none(), "cells"_a = py::none(), "sinks"_a = py::none(), "scale"_a, "softcap"_a = 0.0,
                     "kernels"_a, "threads"_a,

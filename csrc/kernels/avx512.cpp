@@ -1,4 +1,4 @@
-// The vector operations that the kernels are written in, for AVX-512 with VNNI. avx2.cpp says what each one does.
+// The vector operations that the kernels are written in, for AVX-512 with VNNI. vectors256.h says what each one does.
 
 // GCC 12 takes the undefined operands in its own intrinsics for mistakes.
 #if defined(__GNUC__) && !defined(__clang__)
@@ -8,6 +8,7 @@
 
 #include <immintrin.h>
 
+#include "dots.h"
 #include "kernel_set.h"
 
 namespace ollama_native::kernels {
@@ -16,6 +17,7 @@ namespace {
 struct Avx512 {
     using Floats = __m512;
     using Ints = __m512i;
+    using Words = uint32_t __attribute__((vector_size(64)));
     static constexpr int kLanes = 16;
     static constexpr int kSumRegisters = 24;
 
@@ -28,6 +30,7 @@ struct Avx512 {
     }
     static void store(float* p, Floats x) { _mm512_storeu_ps(p, x); }
     static Floats to_floats(Ints x) { return _mm512_cvtepi32_ps(x); }
+    static Floats to_floats(Words x) { return to_floats(Ints(x)); }
     static Ints to_ints(Floats x) { return _mm512_cvtps_epi32(x); }
     static Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
     static Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
@@ -81,25 +84,48 @@ struct Avx512 {
         });
     }
 
-    // vpdpbusd multiplies unsigned bytes by signed ones.
-    static constexpr uint32_t kUnsignedBytes = 0x80808080;
-    using Quad = int32_t;
-
-    static ALWAYS_INLINE uint32_t store_quads(const Ints (&x)[2], Quad* quads) {
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(quads), _mm512_cvtepi32_epi8(x[0]));
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(quads + 4), _mm512_cvtepi32_epi8(x[1]));
-        return _mm512_reduce_add_epi32(_mm512_add_epi32(x[0], x[1]));
+    static Words load_words(const uint32_t* p) { return Words(load_ints(p)); }
+    static Words widen(const uint8_t* p) { return Words(_mm512_cvtepu8_epi32(load_128(p))); }
+    static Words widen(const int8_t* p) { return Words(_mm512_cvtepi8_epi32(load_128(p))); }
+    static Words widen(const uint16_t* p) {
+        return Words(_mm512_cvtepu16_epi32(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p))));
+    }
+    static Words look_up(const uint8_t (&table)[16], Words bytes) {
+        return Words(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), Ints(bytes)));
     }
 
-    template <int kTokens, class QuadOf>
-    static ALWAYS_INLINE void dot(Ints (&sums)[kTokens][2], Ints first, Ints second, QuadOf quad_of) {
-        unroll<kTokens>([&](auto t) INLINED {
-            const Ints x = splat_int(quad_of(t));
-            // With the intrinsic, GCC copies each sum to another register and back.
-            asm("vpdpbusd %2, %1, %0" : "+v"(sums[t][0]) : "v"(first), "v"(x));
-            asm("vpdpbusd %2, %1, %0" : "+v"(sums[t][1]) : "v"(second), "v"(x));
-        });
+    static uint32_t sum(Words x) {
+        const __m256i half = _mm256_add_epi32(_mm512_castsi512_si256(Ints(x)), _mm512_extracti64x4_epi64(Ints(x), 1));
+        __m128i quarter = _mm_add_epi32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
+        quarter = _mm_add_epi32(quarter, _mm_shuffle_epi32(quarter, 0x4E));
+        return _mm_cvtsi128_si32(_mm_add_epi32(quarter, _mm_shuffle_epi32(quarter, 0xB1)));
     }
+
+    static ALWAYS_INLINE void store_shorts(const Ints (&x)[2], void* out) {
+        _mm256_storeu_si256(static_cast<__m256i*>(out), _mm512_cvtepi32_epi16(x[0]));
+        _mm256_storeu_si256(static_cast<__m256i*>(out) + 1, _mm512_cvtepi32_epi16(x[1]));
+    }
+    static ALWAYS_INLINE void store_bytes(const Ints (&x)[2], void* out) {
+        _mm_storeu_si128(static_cast<__m128i*>(out), _mm512_cvtepi32_epi8(x[0]));
+        _mm_storeu_si128(static_cast<__m128i*>(out) + 1, _mm512_cvtepi32_epi8(x[1]));
+    }
+
+    static __m128i load_128(const void* p) { return _mm_loadu_si128(static_cast<const __m128i*>(p)); }
+
+    // With the intrinsics, GCC copies each sum to another register and back.
+    struct AddBytes {
+        static ALWAYS_INLINE void apply(Ints& sum, Ints weights, Ints x) {
+            asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+        }
+    };
+    struct AddShorts {
+        static ALWAYS_INLINE void apply(Ints& sum, Ints weights, Ints x) {
+            asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+        }
+    };
+    template <int kLargestWeight>
+    using ByteDot = DirectDot<Avx512, ByteLayout<Avx512>, AddBytes>;
+    using ShortDot = DirectDot<Avx512, ShortLayout<Avx512>, AddShorts>;
 };
 
 }  // namespace

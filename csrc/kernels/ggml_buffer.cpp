@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <optional>
 #include <string_view>
 
 #include "ggml-backend-impl.h"
 #include "ggml-cpu.h"
-#include "ggml_nodes.h"
+#include "ggml_attention.h"
+#include "ggml_experts.h"
+#include "ggml_fusion.h"
+#include "ggml_products.h"
 #include "traits.h"
 
 #ifdef __linux__
@@ -17,49 +19,48 @@
 namespace ollama_native::kernels {
 namespace {
 
-std::optional<WeightType> weight_type(const ggml_tensor* weights) {
-    if (weights->type == GGML_TYPE_Q8_0) {
-        return WeightType::q8_0;
-    }
-    return std::nullopt;
-}
+// Smaller half-float matrices take no time, and some architectures slice them or use them as plain arrays.
+constexpr int64_t kFewestHalfRows = 32;
 
 // Computes nodes on one kernel set. A packed weight's `extra` points to the one that it was packed for.
 class Runner : public ggml::cpu::tensor_traits {
   public:
     explicit Runner(const KernelSet* set) : set_(set) {}
 
-    const Matmul& matmul(const ggml_tensor* weights) const {
-        return set_->matmul[static_cast<size_t>(weight_type(weights).value())];
-    }
+    const KernelSet* set() const { return set_; }
 
     bool work_size(int threads, const ggml_tensor* node, size_t& size) override {
-        if (node->op == GGML_OP_FLASH_ATTN_EXT) {
-            if (!set_ || !can_attend(*set_, node)) {
-                return false;
-            }
-            size = attention_scratch(*set_, node, threads);
-        } else if (node->op == GGML_OP_MUL_MAT) {
-            size = mul_mat_scratch(matmul(node->src[0]), node, threads);
+        if (declines(node)) {
+            return false;
         }
+        size = node->op == GGML_OP_FLASH_ATTN_EXT ? attention_scratch(*set_, node, threads)
+               : node->op == GGML_OP_MUL_MAT      ? products_scratch(*set_, node, threads)
+               : node->op == GGML_OP_MUL_MAT_ID   ? experts_scratch(*set_, node, threads)
+                                                  : 0;
         return true;
     }
 
     bool compute_forward(ggml_compute_params* params, ggml_tensor* node) override {
+        if (declines(node)) {
+            return false;
+        }
         if (node->op == GGML_OP_FLASH_ATTN_EXT) {
-            if (!set_ || !can_attend(*set_, node)) {
-                return false;
-            }
             attention(*set_, *params, node);
-        } else if (node->op == GGML_OP_MUL_MAT) {
-            mul_mat(matmul(node->src[0]), *params, node);
+        } else if (node->op == GGML_OP_MUL_MAT_ID) {
+            run_experts(*set_, *params, node);
         } else {
-            get_rows(matmul(node->src[0]), *params, node);
+            // A MUL_MAT never gets here, as run_fused sees each node first.
+            GGML_ASSERT(node->op == GGML_OP_GET_ROWS);
+            get_rows(*set_, *params, node);
         }
         return true;
     }
 
   private:
+    bool declines(const ggml_tensor* node) const {
+        return node->op == GGML_OP_FLASH_ATTN_EXT && !(set_ && can_attend(*set_, node));
+    }
+
     const KernelSet* set_;
 };
 
@@ -84,26 +85,33 @@ class BufferType : public ggml::cpu::extra_buffer_type {
     // The loader asks this with a sample node to place each weight, and the scheduler for each node that reads one.
     bool supports_op(ggml_backend_dev_t, const ggml_tensor* node) override {
         const ggml_tensor *weights = node->src[0], *input = node->src[1];
-        if (!active() || !is_ours(weights) || !weight_type(weights) || !ggml_is_matrix(weights) || !input) {
+        if (!active() || !is_ours(weights) || !input || !matmul_for(*active(), weights) || weights->ne[3] != 1) {
             return false;
         }
         if (input->buffer && !ggml_backend_buft_is_host(input->buffer->buft)) {
+            return false;
+        }
+        if (!ggml_is_quantized(weights->type) && weights->ne[1] < kFewestHalfRows) {
             return false;
         }
         if (node->op == GGML_OP_GET_ROWS) {
             // Many models use their token table as the output matrix too. Taking both uses keeps one copy of it.
             // Other tables are left alone, because some are also sliced.
             const std::string_view name = weights->name;
-            return ggml_is_vector(input) && (name == "token_embd.weight" || name == "output.weight");
+            return ggml_is_matrix(weights) && ggml_is_vector(input) &&
+                   (name == "token_embd.weight" || name == "output.weight");
         }
-        return node->op == GGML_OP_MUL_MAT && input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
+        const bool multiplies =
+            node->op == GGML_OP_MUL_MAT_ID || (node->op == GGML_OP_MUL_MAT && ggml_is_matrix(weights));
+        return multiplies && input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
     }
 
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {
         if (node->op == GGML_OP_FLASH_ATTN_EXT) {
             return node->extra ? static_cast<Runner*>(node->extra) : runner(active());
         }
-        const bool reads_weights = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_GET_ROWS;
+        const bool reads_weights =
+            node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID || node->op == GGML_OP_GET_ROWS;
         return reads_weights && is_ours(node->src[0]) ? static_cast<Runner*>(node->src[0]->extra) : nullptr;
     }
 };
@@ -116,12 +124,19 @@ ggml_status init_tensor(ggml_backend_buffer_t, ggml_tensor* tensor) {
 
 void set_tensor(ggml_backend_buffer_t, ggml_tensor* tensor, const void* data, size_t offset, size_t size) {
     GGML_ASSERT(offset == 0 && size == ggml_nbytes(tensor));
-    const Matmul& matmul = static_cast<Runner*>(tensor->extra)->matmul(tensor);
-    for (int64_t row = 0; row < tensor->ne[1]; row += matmul.panel_rows) {
-        const size_t start = row * tensor->nb[1];
-        matmul.pack(static_cast<const uint8_t*>(data) + start, std::min(matmul.panel_rows, tensor->ne[1] - row),
-                    tensor->ne[0], static_cast<uint8_t*>(tensor->data) + start);
+    pack_weights(*packed_for(tensor), tensor, static_cast<const uint8_t*>(data));
+}
+
+// Room for whichever set the tensor is then packed for.
+size_t packed_bytes(ggml_backend_buffer_type_t, const ggml_tensor* tensor) {
+    size_t most = ggml_nbytes(tensor);
+    for (const KernelSet* const* set = supported(); *set; ++set) {
+        if (matmul_for(**set, tensor)) {
+            const Weights weights(**set, tensor);
+            most = std::max<size_t>(most, tensor->ne[2] * weights.panels * weights.panel_bytes);
+        }
     }
+    return most;
 }
 
 // Decoding reads every weight for each token, and with small pages a good part of that time goes to page walks.
@@ -153,6 +168,10 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size)
 
 void pin(ggml_tensor* tensor, const KernelSet* set) { tensor->extra = runner(set); }
 
+const KernelSet* packed_for(const ggml_tensor* weights) {
+    return is_ours(weights) && weights->extra ? static_cast<Runner*>(weights->extra)->set() : nullptr;
+}
+
 }  // namespace ollama_native::kernels
 
 ggml_backend_buffer_type_t ollama_native_buffer_type() {
@@ -162,12 +181,28 @@ ggml_backend_buffer_type_t ollama_native_buffer_type() {
         made.iface.get_name = [](ggml_backend_buffer_type_t) { return "CPU_OLLAMA_NATIVE"; };
         made.iface.alloc_buffer = alloc_buffer;
         made.iface.get_alignment = [](ggml_backend_buffer_type_t) -> size_t { return 64; };
-        made.iface.get_alloc_size = [](ggml_backend_buffer_type_t, const ggml_tensor* tensor) -> size_t {
-            return GGML_PAD(tensor->ne[1], kRowPadding) * tensor->nb[1];
-        };
+        made.iface.get_alloc_size = packed_bytes;
         made.device = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
         made.context = static_cast<ggml::cpu::extra_buffer_type*>(new BufferType());
         return made;
     }();
     return &type;
+}
+
+void ollama_native_order_graph(ggml_cgraph* graph) { ollama_native::kernels::gather_products(graph); }
+
+int ollama_native_run_nodes(const ggml_compute_params* params, const ggml_cgraph* graph, int index) {
+    return ollama_native::kernels::run_fused(*params, graph, index);
+}
+
+bool ollama_native_attends_to_one_list() {
+    static const bool answer = [] {
+        for (size_t index = 0; index < ggml_backend_dev_count(); ++index) {
+            if (ggml_backend_dev_type(ggml_backend_dev_get(index)) != GGML_BACKEND_DEVICE_TYPE_CPU) {
+                return false;
+            }
+        }
+        return ollama_native::kernels::active() != nullptr;
+    }();
+    return answer;
 }

@@ -4,13 +4,21 @@
 #include "ggml-backend.h"
 #include "kernels.h"
 
-// Called by the patched back end.
+struct ggml_compute_params;
+
+// Called by the patched upstream; patches/ says why.
 ggml_backend_buffer_type_t ollama_native_buffer_type();
+void ollama_native_order_graph(ggml_cgraph* graph);
+extern "C" int ollama_native_run_nodes(const ggml_compute_params* params, const ggml_cgraph* graph, int index);
+bool ollama_native_attends_to_one_list();
 
 namespace ollama_native::kernels {
 
 // Makes a weight that has no data yet, or an attention node, use `set` in place of the active one, so that tests and
 // benchmarks can compare sets in one process. For a node, null means upstream's kernel.
 void pin(ggml_tensor* tensor, const KernelSet* set);
+
+// Null if the tensor is not one of our weights.
+const KernelSet* packed_for(const ggml_tensor* weights);
 
 }  // namespace ollama_native::kernels

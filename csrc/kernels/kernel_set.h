@@ -4,14 +4,34 @@
 #include "attention.h"
 #include "kernels.h"
 #include "matmul.h"
-#include "q8_0.h"
+#include "rows.h"
 
 namespace ollama_native::kernels {
 namespace {
 
 template <class Isa>
 constexpr KernelSet make_kernel_set(const char* name) {
-    return {name, Isa::kLanes, {make_matmul<Isa, Q8_0<Isa>>()}, attention_scratch, attend<Isa>};
+    return {name,
+            Isa::kLanes,
+            // In the order of WeightType.
+            {
+                quantized_matmul<Isa, Plain<Isa, 8>>(),
+                quantized_matmul<Isa, Plain<Isa, 4>>(),
+                quantized_matmul<Isa, Plain<Isa, 5>>(),
+                quantized_matmul<Isa, WithMinimum<Isa, 4>>(),
+                quantized_matmul<Isa, WithMinimum<Isa, 5>>(),
+                quantized_matmul<Isa, Q6K<Isa>>(),
+                quantized_matmul<Isa, Iq4Xs<Isa>>(),
+                quantized_matmul<Isa, Iq4Nl<Isa>>(),
+                quantized_matmul<Isa, Mxfp4<Isa>>(),
+                halves_matmul<Isa, false>(),
+                halves_matmul<Isa, true>(),
+            },
+            normalize<Isa>,
+            add<Isa>,
+            activate<Isa>,
+            attention_scratch,
+            attend<Isa>};
 }
 
 }  // namespace

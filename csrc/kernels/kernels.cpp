@@ -4,16 +4,23 @@
 #include <cstdlib>
 #include <cstring>
 
+#ifdef OLLAMA_NATIVE_AVX_VNNI
+#include <cpuid.h>
+#endif
+
 namespace ollama_native::kernels {
 
 #ifdef OLLAMA_NATIVE_X86
 extern const KernelSet kAvx2;
 extern const KernelSet kAvx512;
 #endif
+#ifdef OLLAMA_NATIVE_AVX_VNNI
+extern const KernelSet kAvxVnni;
+#endif
 
 const KernelSet* const* supported() {
     static const auto sets = [] {
-        std::array<const KernelSet*, 3> found{};
+        std::array<const KernelSet*, 4> found{};
 #ifdef OLLAMA_NATIVE_X86
         // Every CPU with AVX2 and FMA also has F16C, which older compilers cannot ask about.
         const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
@@ -23,6 +30,12 @@ const KernelSet* const* supported() {
         if (avx512) {
             found[count++] = &kAvx512;
         }
+#ifdef OLLAMA_NATIVE_AVX_VNNI
+        unsigned features = 0, unused;
+        if (avx2 && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features & bit_AVXVNNI)) {
+            found[count++] = &kAvxVnni;
+        }
+#endif
         if (avx2) {
             found[count++] = &kAvx2;
         }

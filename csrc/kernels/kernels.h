@@ -6,13 +6,16 @@
 
 namespace ollama_native::kernels {
 
-// The weight types that we multiply. Another type needs a name here, a format beside q8_0.h, an entry in
-// kernel_set.h and its ggml type in ggml_buffer.cpp.
-enum class WeightType { q8_0, count };
+// The weight types that we multiply. Another type needs a name here, a format in formats.h, an entry in kernel_set.h
+// and its ggml type in ggml_buffer.cpp.
+enum class WeightType { q8_0, q4_0, q5_0, q4_k, q5_k, q6_k, iq4_xs, iq4_nl, mxfp4, f16, bf16, count };
 
-// Weights are packed in panels: a few rows, interleaved so that each lane of a vector holds one row. Every
-// instruction set's panel height divides this, and matrices are padded to it with rows of zeros.
-constexpr int64_t kRowPadding = 32;
+// Weights are packed in panels: a few rows, interleaved so that each lane of a vector holds one row. A matrix is
+// padded to whole panels with rows of zeros. No instruction set has more rows in a panel than this.
+constexpr int64_t kMostPanelRows = 32;
+
+// Activations are rounded in blocks of this many columns, and every row of weights is a whole number of them.
+constexpr int64_t kBlockWidth = 32;
 
 // Activations are quantised in groups of this many tokens, which is what one register tile takes.
 constexpr int64_t kGroupTokens = 6;
@@ -23,23 +26,37 @@ struct Product {
     int64_t rows;            // may end inside a panel
     int64_t width;
     const uint8_t* group;
-    int64_t tokens;     // 1 to kGroupTokens
-    float* out;         // the first token's first row
-    size_t out_stride;  // floats from one token to the next
+    int64_t tokens;            // 1 to kGroupTokens
+    float* out[kGroupTokens];  // each token's first row
+    // Memory to fetch meanwhile: from this address on, so many bytes for each block of each panel.
+    uintptr_t ahead;
+    size_t ahead_step;
 };
 
-// A matrix product for one weight type. Packed weights are as large as in the file. Each output is summed in one
-// order, so it does not depend on the number of tokens or threads, nor on the instruction set.
+// A matrix product for one weight type. Each output is summed in one order, so it does not depend on the number of
+// tokens or threads, nor on the instruction set.
 struct Matmul {
     int64_t panel_rows;
+    // As large as in the file, but for the four bytes that a row of F16 or BF16 gains.
+    size_t (*panel_bytes)(int64_t width);
     // Interleaves up to `panel_rows` consecutive rows of the file into a panel.
     void (*pack)(const uint8_t* file_rows, int64_t rows, int64_t width, uint8_t* panel);
     void (*unpack_row)(const uint8_t* panel, int64_t row, int64_t width, float* out);
     size_t (*group_bytes)(int64_t width);
-    // Writes one token into its place, `slot`, in a group.
+    // Writes one token into its place, `slot`, in a group. Types that have the same function can share groups.
     void (*quantize)(const float* token, int64_t width, int64_t slot, uint8_t* group);
     void (*multiply)(const Product& product);
 };
+
+// Scales a row to a mean square of one, after taking away its mean if `centred`, and applies weights and a bias.
+struct Norm {
+    bool centred;
+    float epsilon;
+    const float* weight;
+    const float* bias;  // may be null
+};
+
+enum class Activation { none, silu, gelu };
 
 // The most query rows that share one pass over the keys. Their queries, outputs and scores stay in the L2 cache.
 constexpr int64_t kAttentionRows = 96;
@@ -72,6 +89,11 @@ struct KernelSet {
     const char* name;
     int64_t lanes;
     Matmul matmul[static_cast<size_t>(WeightType::count)];
+    // In these three, `out` may be an input. A norm's width is a whole number of blocks.
+    void (*normalize)(const Norm& norm, const float* row, int64_t width, float* out);
+    void (*add)(const float* first, const float* second, int64_t width, float* out);
+    // Multiplies the result by `factors`, unless that is null.
+    void (*activate)(Activation activation, const float* row, const float* factors, int64_t width, float* out);
     size_t (*attention_scratch)(int64_t key_width, int64_t value_width);
     void (*attend)(const Attention& attention);
 };

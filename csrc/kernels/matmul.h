@@ -1,4 +1,4 @@
-// The int8 matrix product, for any instruction set and weight format.
+// The integer matrix product, for any instruction set and weight format.
 //
 // Each lane holds a weight row and activations are broadcast from memory, so there is no shuffle and no horizontal
 // sum. A block's 32 products are summed exactly as integers, then scaled and added to a float in block order.
@@ -8,111 +8,113 @@
 // floats too.
 #pragma once
 
-#include <immintrin.h>
-
 #include <cstring>
 
+#include "formats.h"
+#include "halves.h"
 #include "kernels.h"
-#include "q8_0.h"
 #include "unroll.h"
 
 namespace ollama_native::kernels {
 namespace {
 
-// One block of each token of a group.
-template <class Isa>
-struct GroupBlock {
-    typename Isa::Quad quads[kGroupTokens][kBlockQuads];
-    // What a sum starts from, to cancel the 128 that was added to the unsigned weights.
-    int32_t seeds[kGroupTokens];
-    float scales[kGroupTokens];
-};
+template <class Span>
+constexpr size_t kPanelHeadBytes = Span::kHasRowScale ? Span::kRows * sizeof(float) : 0;
 
-template <class Isa>
-size_t group_bytes(int64_t width) {
-    return width / kBlockWidth * sizeof(GroupBlock<Isa>);
+template <class Span>
+size_t panel_bytes(int64_t width) {
+    return kPanelHeadBytes<Span> + width / (Span::kBlocks * kBlockWidth) * sizeof(Span);
 }
 
-// Rounds each block to the nearest multiples of its largest magnitude over 127, as upstream does.
-template <class Isa>
-void quantize(const float* token, int64_t width, int64_t slot, uint8_t* group) {
-    constexpr int kVectors = kBlockWidth / Isa::kLanes;
-    auto* block = reinterpret_cast<GroupBlock<Isa>*>(group);
-    for (const float* end = token + width; token < end; token += kBlockWidth, ++block) {
-        typename Isa::Floats values[kVectors];
-        typename Isa::Floats magnitude = Isa::splat(0);
-        unroll<kVectors>([&](auto i) INLINED {
-            values[i] = Isa::load(token + i * Isa::kLanes);
-            magnitude = Isa::max(magnitude, Isa::abs(values[i]));
-        });
-        const float largest = Isa::largest(magnitude);
-        // Below this the inverse would overflow, and the block adds nothing to any sum.
-        const auto inverse = Isa::splat(largest > 1e-36f ? 127.0f / largest : 0.0f);
-        typename Isa::Ints rounded[kVectors];
-        unroll<kVectors>([&](auto i) INLINED { rounded[i] = Isa::to_ints(values[i] * inverse); });
-        // Unsigned, because the sum of a block of NaNs means nothing and may overflow.
-        block->seeds[slot] = static_cast<int32_t>(Isa::store_quads(rounded, block->quads[slot]) * -128u);
-        block->scales[slot] = largest / 127.0f;
-    }
-}
-
-template <class Isa, class Format, int kTokens>
-ALWAYS_INLINE void multiply_panel(const typename Format::Block* weights, const GroupBlock<Isa>* group, int64_t blocks,
-                                  typename Isa::Floats (&totals)[kTokens][2]) {
-    unroll<kTokens>([&](auto t) INLINED { totals[t][0] = totals[t][1] = Isa::splat(0); });
-    for (const auto* end = weights + blocks; weights < end; ++weights, ++group) {
-        // Hardware prefetchers stop at each 4 KiB page. Prefetching past the end of the weights is harmless.
-        unroll<(sizeof(*weights) + 63) / 64>([&](auto line) INLINED {
-            __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(weights) + 2048 + 64 * line));
-        });
+template <class Isa, class Span, int kTokens>
+ALWAYS_INLINE void add_block(const Span& span, int block, const typename Span::Input::Block& input,
+                             typename Isa::Floats (&totals)[kTokens][2]) {
+    constexpr int kSteps = Span::Dot::kSteps / Span::kParts;
+    unroll<Span::kParts>([&](auto part) INLINED {
+        constexpr int kFirst = part * kSteps;
         typename Isa::Ints sums[kTokens][2];
-        unroll<kTokens>([&](auto t) INLINED { sums[t][0] = sums[t][1] = Isa::splat_int(group->seeds[t]); });
-        unroll<kBlockQuads>([&](auto quad) INLINED {
-            Isa::dot(sums, Format::quads(*weights, quad, 0), Format::quads(*weights, quad, 1),
-                     [&](int t) INLINED -> const typename Isa::Quad& { return group->quads[t][quad]; });
-        });
+        Span::Dot::template sum<kSteps>(
+            sums, [&](int t) INLINED { return Isa::splat_int(Span::kOffset ? input.seeds[part][t] : 0); },
+            [&](auto step, int half) INLINED { return span.template step<kFirst + decltype(step)::value>(block, half); },
+            [&](int t, int step) INLINED -> const auto& { return input.steps[t][kFirst + step]; });
         unroll<2>([&](auto half) INLINED {
-            const auto scales = Format::scales(*weights, half);
+            auto weight_scale = Isa::splat(1);
+            if constexpr (!Span::kHasRowScale) {
+                weight_scale = span.scale(block, part, half);
+            }
             unroll<kTokens>([&](auto t) INLINED {
-                const auto scale = scales * Isa::splat(group->scales[t]);
+                const auto scale = weight_scale * Isa::splat(input.scales[t]);
                 totals[t][half] = Isa::fma(Isa::to_floats(sums[t][half]), scale, totals[t][half]);
             });
-        });
-    }
-}
-
-template <class Isa, class Format, int kTokens>
-__attribute__((noinline)) void multiply_tokens(const Product& product) {
-    const int64_t blocks = product.width / kBlockWidth;
-    const auto* weights = reinterpret_cast<const typename Format::Block*>(product.weights);
-    const auto* group = reinterpret_cast<const GroupBlock<Isa>*>(product.group);
-    for (int64_t row = 0; row < product.rows; row += Format::kPanelRows, weights += blocks) {
-        typename Isa::Floats totals[kTokens][2];
-        multiply_panel<Isa, Format, kTokens>(weights, group, blocks, totals);
-        const int64_t rows = product.rows - row;
-        unroll<kTokens>([&](auto t) INLINED {
-            float last[Format::kPanelRows];
-            float* out = product.out + t * product.out_stride + row;
-            float* target = rows < Format::kPanelRows ? last : out;
-            Isa::store(target, totals[t][0]);
-            Isa::store(target + Isa::kLanes, totals[t][1]);
-            if (rows < Format::kPanelRows) {
-                std::memcpy(out, last, rows * sizeof(float));
+            if constexpr (Span::kHasMinimum) {
+                const auto minimum = span.minimum(block, half);
+                unroll<kTokens>([&](auto t) INLINED {
+                    totals[t][half] = Isa::fma(-minimum, Isa::splat(input.sums[t]), totals[t][half]);
+                });
             }
         });
+    });
+}
+
+template <class Isa, class Span, int kTokens>
+__attribute__((noinline)) void multiply_tokens(const Product& product) {
+    const uint8_t* panel = product.weights;
+    uintptr_t ahead = product.ahead;
+    const size_t ahead_step = product.ahead_step;
+    for (int64_t row = 0; row < product.rows; row += Span::kRows) {
+        typename Isa::Floats totals[kTokens][2];
+        unroll<kTokens>([&](auto t) INLINED { totals[t][0] = totals[t][1] = Isa::splat(0); });
+        const auto* span = reinterpret_cast<const Span*>(panel + kPanelHeadBytes<Span>);
+        const auto* input = reinterpret_cast<const typename Span::Input::Block*>(product.group);
+        for (const auto* end = input + product.width / kBlockWidth; input < end; ++span) {
+#pragma GCC unroll 1
+            for (int block = 0; block < Span::kBlocks; ++block, ++input) {
+                // Hardware prefetchers stop at each 4 KiB page. Prefetching past the end of the weights is harmless.
+                for (size_t offset = 0; offset < ahead_step; offset += 64) {
+                    __builtin_prefetch(reinterpret_cast<const void*>(ahead + offset));
+                }
+                ahead += ahead_step;
+                add_block<Isa>(*span, block, *input, totals);
+            }
+        }
+        const int64_t rows = product.rows - row;
+        unroll<kTokens>([&](auto t) INLINED {
+            float last[Span::kRows];
+            float* target = rows < Span::kRows ? last : product.out[t] + row;
+            unroll<2>([&](auto half) INLINED {
+                if constexpr (Span::kHasRowScale) {
+                    totals[t][half] *= Isa::load(reinterpret_cast<const float*>(panel) + half * Isa::kLanes);
+                }
+                Isa::store(target + half * Isa::kLanes, totals[t][half]);
+            });
+            if (rows < Span::kRows) {
+                std::memcpy(product.out[t] + row, last, rows * sizeof(float));
+            }
+        });
+        panel = reinterpret_cast<const uint8_t*>(span);
     }
 }
 
-template <class Isa, class Format>
+template <class Isa, class Span>
 void multiply(const Product& product) {
-    with_constant<kGroupTokens>(product.tokens, [&](auto tokens) { multiply_tokens<Isa, Format, tokens>(product); });
+    with_constant<kGroupTokens>(product.tokens, [&](auto tokens) { multiply_tokens<Isa, Span, tokens>(product); });
 }
 
-template <class Isa, class Format>
-constexpr Matmul make_matmul() {
-    static_assert(kRowPadding % Format::kPanelRows == 0);
-    return {Format::kPanelRows, Format::pack,  Format::unpack_row,
-            group_bytes<Isa>,   quantize<Isa>, multiply<Isa, Format>};
+template <class Isa, class Span>
+constexpr Matmul make_matmul(decltype(Matmul::pack) pack, decltype(Matmul::unpack_row) unpack_row) {
+    static_assert(Span::kRows <= kMostPanelRows);
+    using Input = typename Span::Input;
+    return {Span::kRows, panel_bytes<Span>, pack, unpack_row, Input::group_bytes, Input::quantize, multiply<Isa, Span>};
+}
+
+template <class Isa, class Span>
+constexpr Matmul quantized_matmul() {
+    return make_matmul<Isa, Span>(pack_quantized<Span>, unpack_quantized<Isa, Span>);
+}
+
+template <class Isa, bool kBrain>
+constexpr Matmul halves_matmul() {
+    return make_matmul<Isa, Halves<Isa>>(pack_halves<Isa, kBrain>, unpack_halves<Isa>);
 }
 
 }  // namespace

@@ -2,16 +2,19 @@
 
 import numpy as np
 import pytest
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 from ollama_native.native import core
 
-BLOCK = np.dtype([("scale", np.float16), ("values", np.int8, 32)])
+HALF_TYPES = ["f16", "bf16"]
+QUANTIZED_TYPES = ["q8_0", "q4_0", "q5_0", "q4_K", "q5_K", "q6_K", "iq4_xs", "iq4_nl", "mxfp4"]
+TYPES = {kind: GGMLQuantizationType[kind.upper()] for kind in QUANTIZED_TYPES + HALF_TYPES}
 
 every_kernel_set = pytest.mark.parametrize(
     "kernels",
     [
         pytest.param(name, marks=pytest.mark.skipif(name not in core.kernel_sets(), reason=f"this CPU lacks {name}"))
-        for name in ("avx2", "avx512")
+        for name in ("avx2", "avxvnni", "avx512")
     ],
 )
 
@@ -21,22 +24,40 @@ def computed(node):
     return node.result()
 
 
-def random_q8_0(random, rows, width):
-    blocks = np.empty((rows, width // 32), BLOCK)
-    blocks["scale"] = random.uniform(-0.02, 0.02, blocks.shape)
-    blocks["values"] = random.integers(-128, 128, (*blocks.shape, 32), dtype=np.int8)
-    return blocks
+def random_weights(random, kind, *shape, fill=None):
+    """Bytes for [expert,] row and column. Codes and small scales take every value, or that of the byte `fill`."""
+    if kind in HALF_TYPES:
+        values = random.standard_normal(shape) * random.uniform(0.001, 1, (*shape[:-1], 1))
+        return quants.quantize(values.astype(np.float32), TYPES[kind]).view(np.uint8)
+    columns, size = GGML_QUANT_SIZES[TYPES[kind]]
+    blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // columns, size), np.uint8)
+    if fill is not None:
+        blocks[:] = fill
+    if kind == "mxfp4":
+        blocks[..., 0] = random.integers(115, 125, blocks.shape[:-1])
+    else:
+        halves = {"q4_K": slice(0, 4), "q5_K": slice(0, 4), "q6_K": slice(-2, None)}.get(kind, slice(0, 2))
+        count = blocks[..., halves].shape[-1] // 2
+        blocks[..., halves] = random.uniform(-0.02, 0.02, (*blocks.shape[:-1], count)).astype("f2").view(np.uint8)
+    return blocks.reshape(*shape[:-1], -1)
 
 
-def matmul_twin(blocks, tokens):
-    """The product after rounding the activations as the format demands, and a bound on the error of summing floats."""
-    values = tokens.astype(np.float32).reshape(-1, blocks.shape[1], 32)
+def dequantized(weights, kind):
+    return quants.dequantize(weights, TYPES[kind]).astype(float)
+
+
+def matmul_twin(weights, kind, tokens):
+    """The product, and a bound on our distance from it. Quantised types round the activations as upstream does."""
+    matrix = dequantized(weights, kind)
+    values = tokens.astype(np.float32).reshape(-1, matrix.shape[1] // 32, 32)
+    if kind in HALF_TYPES:
+        values = values.reshape(len(values), -1).astype(float)
+        # Rounding both sides to F16 would err about as much on average.
+        return values @ matrix.T, 6e-4 * np.sqrt(np.square(values) @ np.square(matrix).T)
     largest = np.abs(values).max(axis=-1, keepdims=True)
     rounded = np.rint(values * (np.float32(127) / np.where(largest > 0, largest, np.float32(1))))
-    sums = np.einsum("tbk,rbk->trb", rounded.astype(float), blocks["values"].astype(float), optimize=True)
-    terms = sums * blocks["scale"].astype(float) * (largest.astype(float) / 127).transpose(0, 2, 1)
-    # A term's scale is rounded twice, and the running sum once for each block.
-    return terms.sum(axis=-1), np.abs(terms).sum(axis=-1) * (blocks.shape[1] + 2) * 2.0**-24
+    values = (rounded * (largest.astype(float) / 127)).reshape(len(values), -1)
+    return values @ matrix.T, 2e-6 * np.abs(values) @ np.abs(matrix).T
 
 
 def attention_twin(queries, keys, values, *, scale, mask=None, cells=None, sinks=None, softcap=0.0):
