@@ -24,3 +24,16 @@ def assert_same_apart_from_near_ties(reply, expected):
             assert best.logprob - second.logprob < NEAR_TIE
             return
     assert reply.text == expected.text
+
+
+def assert_same_reply(model, reply, expected, options):
+    """To the last bit where our kernels do all the work. Both replies list two alternatives."""
+    if "ollama-native" in model.backend:
+        assert (reply.text, reply.logprobs) == (expected.text, expected.logprobs)
+        assert (reply.done_reason, reply.generated_tokens) == (expected.done_reason, expected.generated_tokens)
+    elif options.get("temperature") == 0 and "repeat_penalty" not in options:
+        assert_same_apart_from_near_ties(reply, expected)
+    else:
+        # Rounding may tip any draw, so only what the first is made from can be compared.
+        first, wanted = reply.logprobs[0].top_logprobs[0], expected.logprobs[0].top_logprobs[0]
+        assert abs(first.logprob - wanted.logprob) < NEAR_TIE

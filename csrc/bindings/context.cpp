@@ -1,6 +1,8 @@
 #include "context.h"
 
 #include <algorithm>
+#include <optional>
+#include <variant>
 
 #include "bindings.h"
 #include "guard.h"
@@ -17,6 +19,7 @@ namespace {
 
 // Upstream counts cells in 32 bits and pads the count.
 constexpr int64_t kMostCells = 1 << 30;
+constexpr llama_state_seq_flags kRecurrentPart = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
 
 bool has_pooling(const Model& model) {
     char architecture[64] = "", pooling[8] = "0";
@@ -27,21 +30,37 @@ bool has_pooling(const Model& model) {
 
 }  // namespace
 
-Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads,
-                 bool embeddings)
-    : model_(std::move(model)), n_seq_(n_seq), embeddings_(embeddings), process_id_(getpid()) {
+Threads::Threads(int count) : count(count), process_id(getpid()) {
+    check_range("threads", count, 1, GGML_MAX_N_THREADS);
+}
+
+Threads::~Threads() {
+    // A forked child has none of the pool's threads, and would wait for ever to join them.
+    if (pool && getpid() == process_id) {
+        ggml_threadpool_free(pool);
+    }
+}
+
+Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
+                 std::shared_ptr<Threads> threads, bool embeddings)
+    : model_(std::move(model)),
+      n_seq_(n_seq),
+      n_outputs_(n_outputs),
+      embeddings_(embeddings),
+      process_id_(threads->process_id),
+      threads_(std::move(threads)) {
     check_range("n_ctx", n_ctx, 1, kMostCells);
     check_range("n_batch", n_batch, 1, n_ctx);
     check_range("n_seq", n_seq, 1, std::min<int64_t>(n_batch, llama_max_parallel_sequences()));
-    check_range("threads", threads, 1, GGML_MAX_N_THREADS);
+    check_range("n_outputs", n_outputs, n_seq, n_batch);
 
     llama_context_params params = llama_context_default_params();
     params.n_ctx = n_ctx;
     // Upstream never splits a batch further, so what shares one of our batches is computed together.
     params.n_batch = params.n_ubatch = n_batch;
     params.n_seq_max = n_seq;
-    params.n_outputs_max = embeddings ? n_batch : n_seq;
-    params.n_threads = params.n_threads_batch = threads;
+    params.n_outputs_max = embeddings ? n_batch : n_outputs;
+    params.n_threads = params.n_threads_batch = threads_->count;
     params.embeddings = embeddings;
     if (embeddings && !has_pooling(*model_)) {
         params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
@@ -62,18 +81,20 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
         return;
     }
     batch_.reset(llama_batch_ext_init(context_.get()));
-    // Without a pool, ggml starts its threads anew for every graph. At this level they spin for a few milliseconds,
-    // which covers the gap between two steps, and then sleep.
-    ggml_threadpool_params pool = ggml_threadpool_params_default(threads);
-    pool.poll = 1;
-    pool_.reset(ggml_threadpool_new(&pool));
-    llama_attach_threadpool(context_.get(), pool_.get(), pool_.get());
+    std::lock_guard lock(threads_->mutex);
+    if (!threads_->pool) {
+        // Without a pool, ggml starts its threads anew for every graph. At this level they spin for a few
+        // milliseconds, which covers the gap between two steps, and then sleep.
+        ggml_threadpool_params pool = ggml_threadpool_params_default(threads_->count);
+        pool.poll = 1;
+        threads_->pool = ggml_threadpool_new(&pool);
+    }
+    llama_attach_threadpool(context_.get(), threads_->pool, threads_->pool);
 }
 
 Context::~Context() {
-    // A forked child has none of the pool's threads, and would wait for ever to join them.
+    // In a forked child, the threads that a back end would wait for are gone.
     if (getpid() != process_id_) {
-        (void)pool_.release();
         (void)context_.release();
     }
 }
@@ -82,8 +103,11 @@ void Context::check_sequence(llama_seq_id sequence) const { check_range("a seque
 
 void Context::fill(const Batch& batch) {
     check_range("the size of a batch", batch.size, 1, n_batch());
-    const auto outputs = std::count_if(batch.runs.begin(), batch.runs.end(), [](auto& run) { return run.logits; });
-    check_range("the number of runs with logits", outputs, 0, embeddings_ ? 0 : n_seq_);
+    int64_t outputs = 0;
+    for (const Batch::Run& run : batch.runs) {
+        outputs += run.logits;
+    }
+    check_range("the number of rows with logits", outputs, 0, embeddings_ ? 0 : n_outputs_);
     // Models with learned positions look them up in a table of this size.
     const int64_t trained = llama_model_n_ctx_train(model_->get());
     llama_batch_ext_clear(batch_.get());
@@ -95,7 +119,7 @@ void Context::fill(const Batch& batch) {
         for (int64_t i = 0; i < count; ++i) {
             const int32_t row = llama_batch_ext_add_token(batch_.get(), run.sequence, run.tokens[i]);
             const llama_pos position = run.position + i;
-            const bool output = embeddings_ || (run.logits && i == count - 1);
+            const bool output = embeddings_ || i >= count - run.logits;
             if (row < 0 || !llama_batch_ext_set_pos(batch_.get(), row, &position) ||
                 !llama_batch_ext_set_output_logits(batch_.get(), row, output)) {
                 throw_logged("llama.cpp refused a token of the batch");
@@ -111,7 +135,7 @@ bool Context::process(const Batch& batch) {
     if (llama_model_has_encoder(model_->get()) && llama_model_has_decoder(model_->get())) {
         throw std::invalid_argument("encoder-decoder models are not supported");
     }
-    std::lock_guard lock(mutex_);
+    std::scoped_lock lock(mutex_, threads_->mutex);
     clear_errors();
     has_logits_.clear();
     fill(batch);
@@ -128,8 +152,8 @@ bool Context::process(const Batch& batch) {
     // A GPU would return at once, and the scheduler sizes its chunks by how long this call takes.
     llama_synchronize(context_.get());
     for (const Batch::Run& run : batch.runs) {
-        has_logits_.resize(has_logits_.size() + run.tokens.size());
-        has_logits_.back() = run.logits;
+        has_logits_.insert(has_logits_.end(), run.tokens.size() - run.logits, false);
+        has_logits_.insert(has_logits_.end(), run.logits, true);
     }
     return true;
 }
@@ -184,6 +208,40 @@ std::pair<llama_pos, llama_pos> Context::positions(llama_seq_id sequence) {
     return {last < 0 ? 0 : llama_memory_seq_pos_min(cache(), sequence), last + 1};
 }
 
+Checkpoint Context::checkpoint(llama_seq_id sequence) {
+    std::lock_guard lock(mutex_);
+    check_sequence(sequence);
+    const llama_pos length = cache() ? llama_memory_seq_pos_max(cache(), sequence) + 1 : 0;
+    if (!model_->is_recurrent() || length == 0) {
+        throw std::invalid_argument("a checkpoint needs a recurrent model and a sequence that is not empty");
+    }
+    Guard guard;
+    Checkpoint saved{model_, length, {}};
+    saved.state.resize(llama_state_seq_get_size_ext(context_.get(), sequence, kRecurrentPart));
+    if (!llama_state_seq_get_data_ext(context_.get(), saved.state.data(), saved.state.size(), sequence,
+                                      kRecurrentPart)) {
+        throw_logged("the recurrent state could not be saved");
+    }
+    return saved;
+}
+
+bool Context::restore(llama_seq_id sequence, const Checkpoint& checkpoint) {
+    std::lock_guard lock(mutex_);
+    check_sequence(sequence);
+    if (checkpoint.model.lock() != model_ || llama_memory_seq_pos_max(cache(), sequence) + 1 < checkpoint.length) {
+        throw std::invalid_argument("a checkpoint must come from this model, and from within the sequence");
+    }
+    Guard guard;
+    const std::vector<uint8_t>& state = checkpoint.state;
+    // Once the state is back, the cells of the attention layers that follow it can be removed.
+    if (llama_state_seq_set_data_ext(context_.get(), state.data(), state.size(), sequence, kRecurrentPart) &&
+        llama_memory_seq_rm(cache(), sequence, checkpoint.length, -1)) {
+        return true;
+    }
+    llama_memory_seq_rm(cache(), sequence, -1, -1);
+    return false;
+}
+
 std::map<std::string, std::tuple<size_t, size_t, size_t>> Context::memory() {
     std::lock_guard lock(mutex_);
     std::map<std::string, std::tuple<size_t, size_t, size_t>> devices;
@@ -212,27 +270,43 @@ void bind_context(py::module_& module) {
         .def(py::init<>())
         .def(
             "add",
-            [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position, bool logits) {
+            [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position,
+               int64_t logits) {
                 check_range("the length of a run", tokens.size(), 1, kMostCells);
+                check_range("the number of a run's rows with logits", logits, 0, tokens.size());
                 self.size += tokens.size();
                 self.runs.push_back({sequence, std::move(tokens), position, logits});
                 return self.size - 1;
             },
-            "sequence"_a, "tokens"_a, "position"_a, "logits"_a = false,
-            "Add tokens from `position` on. Returns the row of the last, whose logits are kept if asked for.")
+            "sequence"_a, "tokens"_a, "position"_a, "logits"_a = 0,
+            "Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.")
         .def("__len__", [](const Batch& self) { return self.size; });
+
+    py::class_<Checkpoint>(module, "Checkpoint", "The recurrent state of a sequence after its first `length` tokens.")
+        .def_readonly("length", &Checkpoint::length)
+        .def_property_readonly("size_bytes", [](const Checkpoint& self) { return self.state.size(); });
+
+    py::class_<Threads, std::shared_ptr<Threads>>(module, "Threads", "The compute threads of one or more contexts.");
 
     py::class_<Context, std::shared_ptr<Context>>(
         module, "Context", "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
-        .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads,
+        .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq,
+                         std::variant<int, std::shared_ptr<Threads>> threads, std::optional<int64_t> n_outputs,
                          bool embeddings) {
-                 return make_without_gil<Context>(std::move(model), n_ctx, n_batch, n_seq, threads, embeddings);
+                 const int* count = std::get_if<int>(&threads);
+                 auto shared = count ? std::make_shared<Threads>(*count) : std::get<1>(threads);
+                 return make_without_gil<Context>(std::move(model), n_ctx, n_batch, n_seq, n_outputs.value_or(n_seq),
+                                                  std::move(shared), embeddings);
              }),
-             "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a,
-             "embeddings"_a = false)
+             "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a.none(false),
+             "n_outputs"_a = py::none(), "embeddings"_a = false,
+             "`threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by "
+             "default one for each sequence.")
         .def_property_readonly("n_ctx", &Context::n_ctx)
         .def_property_readonly("n_batch", &Context::n_batch)
         .def_property_readonly("n_seq", &Context::n_seq)
+        .def_property_readonly("n_outputs", &Context::n_outputs)
+        .def_property_readonly("threads", &Context::threads)
         .def(
             "process",
             // By value, because another thread may add to the batch once the GIL is released.
@@ -269,6 +343,9 @@ void bind_context(py::module_& module) {
         .def("copy", &Context::copy, "source"_a, "target"_a, WithoutGil(), "Make `target` share all cells of `source`.")
         .def("positions", &Context::positions, "sequence"_a, WithoutGil(),
              "The first cached position of a sequence, and the one after its last.")
+        .def("checkpoint", &Context::checkpoint, "sequence"_a, WithoutGil())
+        .def("restore", &Context::restore, "sequence"_a, "checkpoint"_a, WithoutGil(),
+             "Take a sequence back to a checkpoint of its own first tokens. If that fails, it is left empty.")
         .def("weight_layouts", &Context::weight_layouts, WithoutGil(),
              "Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.")
         .def("memory", &Context::memory, WithoutGil(), "Bytes of weights, cache and compute buffers, by device name.");

@@ -17,15 +17,34 @@ struct Batch {
         llama_seq_id sequence;
         std::vector<llama_token> tokens;
         llama_pos position;
-        bool logits;  // of the last token
+        int64_t logits;  // how many of the last tokens get them
     };
     std::vector<Run> runs;
     int64_t size = 0;
 };
 
+// What the recurrent layers hold of one sequence. Opaque, because upstream trusts the bytes that it is given.
+struct Checkpoint {
+    std::weak_ptr<Model> model;
+    llama_pos length;
+    std::vector<uint8_t> state;
+};
+
+// Compute threads. They spin between graphs, so contexts that take turns on the same cores must share them.
+struct Threads {
+    explicit Threads(int count);
+    ~Threads();
+
+    const int count;
+    const long process_id;
+    ggml_threadpool* pool = nullptr;  // started by the first context that can compute
+    std::mutex mutex;                 // held while a graph runs
+};
+
 class Context {
   public:
-    Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int threads, bool embeddings);
+    Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
+            std::shared_ptr<Threads> threads, bool embeddings);
     ~Context();
 
     bool process(const Batch& batch);
@@ -36,6 +55,8 @@ class Context {
     bool remove(llama_seq_id sequence, llama_pos start, llama_pos stop);
     void copy(llama_seq_id source, llama_seq_id target);
     std::pair<llama_pos, llama_pos> positions(llama_seq_id sequence);
+    Checkpoint checkpoint(llama_seq_id sequence);
+    bool restore(llama_seq_id sequence, const Checkpoint& checkpoint);
 
     // Bytes of weights, cache and compute buffers, by the name of the device that holds them.
     std::map<std::string, std::tuple<size_t, size_t, size_t>> memory();
@@ -43,6 +64,8 @@ class Context {
     int64_t n_ctx() const { return llama_n_ctx(context_.get()); }
     int64_t n_batch() const { return llama_n_ubatch(context_.get()); }
     int64_t n_seq() const { return n_seq_; }
+    int64_t n_outputs() const { return n_outputs_; }
+    std::shared_ptr<Threads> threads() const { return threads_; }
 
   private:
     void check_sequence(llama_seq_id sequence) const;
@@ -53,10 +76,10 @@ class Context {
     using Owned = std::unique_ptr<T, void (*)(T*)>;
 
     std::shared_ptr<Model> model_;
-    const int64_t n_seq_;
+    const int64_t n_seq_, n_outputs_;
     const bool embeddings_;
     const long process_id_;
-    Owned<ggml_threadpool> pool_{nullptr, ggml_threadpool_free};
+    std::shared_ptr<Threads> threads_;
     llama_context_ptr context_;
     Owned<llama_batch_ext> batch_{nullptr, llama_batch_ext_free};
     std::vector<bool> has_logits_;  // for each row of the last batch

@@ -9,7 +9,7 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Batch', 'ChatTemplate', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Tokenizer', 'active_kernels', 'architectures', 'devices', 'kernel_sets', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Batch', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Threads', 'Tokenizer', 'active_kernels', 'architectures', 'devices', 'kernel_sets', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
 class Device:
     """
     Something that ggml can compute on.
@@ -80,6 +80,10 @@ class Tokenizer:
         """
         The bytes that a token adds to a reply.
         """
+    def special_tokens(self) -> list[int]:
+        """
+        Those that stand for no text.
+        """
 class Batch:
     """
     Runs of tokens to evaluate together.
@@ -88,15 +92,33 @@ class Batch:
         ...
     def __len__(self) -> int:
         ...
-    def add(self, sequence: typing.SupportsInt | typing.SupportsIndex, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], position: typing.SupportsInt | typing.SupportsIndex, logits: bool = False) -> int:
+    def add(self, sequence: typing.SupportsInt | typing.SupportsIndex, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], position: typing.SupportsInt | typing.SupportsIndex, logits: typing.SupportsInt | typing.SupportsIndex = 0) -> int:
         """
-        Add tokens from `position` on. Returns the row of the last, whose logits are kept if asked for.
+        Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.
         """
+class Checkpoint:
+    """
+    The recurrent state of a sequence after its first `length` tokens.
+    """
+    @property
+    def length(self) -> int:
+        ...
+    @property
+    def size_bytes(self) -> int:
+        ...
+class Threads:
+    """
+    The compute threads of one or more contexts.
+    """
 class Context:
     """
     One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.
     """
-    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex, embeddings: bool = False) -> None:
+    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False) -> None:
+        """
+        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence.
+        """
+    def checkpoint(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> Checkpoint:
         ...
     def copy(self, source: typing.SupportsInt | typing.SupportsIndex, target: typing.SupportsInt | typing.SupportsIndex) -> None:
         """
@@ -128,6 +150,10 @@ class Context:
         """
         Drop a range of positions. Returns False if this kind of cache cannot drop a part.
         """
+    def restore(self, sequence: typing.SupportsInt | typing.SupportsIndex, checkpoint: Checkpoint) -> bool:
+        """
+        Take a sequence back to a checkpoint of its own first tokens. If that fails, it is left empty.
+        """
     def weight_layouts(self) -> dict[str, int]:
         """
         Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.
@@ -139,7 +165,13 @@ class Context:
     def n_ctx(self) -> int:
         ...
     @property
+    def n_outputs(self) -> int:
+        ...
+    @property
     def n_seq(self) -> int:
+        ...
+    @property
+    def threads(self) -> Threads:
         ...
 class Sampler:
     """
@@ -149,21 +181,25 @@ class Sampler:
         ...
     def accept(self, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]) -> None:
         """
-        Add the prompt to what the penalties look at.
+        Add tokens that were not chosen here to what the penalties look at.
         """
     def adjusted(self, logits: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> numpy.typing.NDArray[numpy.float32]:
         """
         The logits after bias and penalties.
         """
-    def choose(self, logits: typing.Annotated[numpy.typing.ArrayLike, numpy.float32]) -> int:
+    def choose(self, logits: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], mask: bytes | None = None) -> int:
         """
         Choose and accept a token from these logits.
         """
-    def sample(self, context: Context, row: typing.SupportsInt | typing.SupportsIndex, top_logprobs: typing.SupportsInt | typing.SupportsIndex | None = None) -> tuple[int, list[tuple[int, float]]]:
+    def logprobs(self, context: Context, row: typing.SupportsInt | typing.SupportsIndex, token: typing.SupportsInt | typing.SupportsIndex, top_logprobs: typing.SupportsInt | typing.SupportsIndex) -> list[tuple[int, float]]:
+        """
+        The log probabilities that `sample` would return with this token. Changes nothing.
+        """
+    def sample(self, context: Context, row: typing.SupportsInt | typing.SupportsIndex, top_logprobs: typing.SupportsInt | typing.SupportsIndex | None = None, mask: bytes | None = None) -> tuple[int, list[tuple[int, float]]]:
         """
         Choose and accept a token from a row of the last batch.
         
-        With `top_logprobs`, also returns the log probability of that token and then of so many of the likeliest, as the model gave them.
+        With `top_logprobs`, also returns the log probability of that token and then of so many of the likeliest, as the model gave them. `mask` has a bit for each token, lowest first, which is set if it may be chosen.
         """
 class ChatTemplate:
     """
@@ -217,9 +253,11 @@ def projector_inputs(path: os.PathLike | str | bytes) -> list[str]:
     """
 def quantization_types() -> list[str]:
     ...
-def quantize(source: os.PathLike | str | bytes, target: os.PathLike | str | bytes, type_name: str, n_threads: typing.SupportsInt | typing.SupportsIndex = 0) -> None:
+def quantize(source: os.PathLike | str | bytes, target: os.PathLike | str | bytes, type_name: str, n_threads: typing.SupportsInt | typing.SupportsIndex = 0, *, pure: bool = False) -> None:
     """
     Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.
+    
+    A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one.
     """
 def set_verbose(verbose: bool) -> None:
     """

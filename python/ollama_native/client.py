@@ -20,6 +20,7 @@ from ollama_native.errors import Error, NotFoundError
 from ollama_native.events import Event, Failed, Host, Progress
 from ollama_native.progress import terminal_progress
 from ollama_native.runtime.channel import PULLED
+from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.leases import Runtime
 from ollama_native.runtime.pulls import Puller
 from ollama_native.runtime.worker import load_here
@@ -248,11 +249,14 @@ def _events(call: Call) -> Generator[Event, None, None]:
 
     with terminal_progress() as show:
         spec = locate(call.model, Store(), refuse_to_fetch if call.unloads else show)
+        options = call.load_options(spec)
+        if not call.unloads:
+            spec = with_draft(spec, options, lambda name: locate(name, Store(), show))
     runtime = _Shared.current().runtime
     if call.unloads:
         runtime.unload(spec)
         return
-    with closing(runtime.lease(spec, call.load_options(spec), call.keep_alive_s)) as lease:
+    with closing(runtime.lease(spec, options, call.keep_alive_s)) as lease:
         lease.ready.result()
         call.mark_loaded()
         if request := call.request_for(spec):

@@ -7,6 +7,7 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -14,7 +15,8 @@ from ollama_native.errors import InvalidRequestError
 from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Text
 from ollama_native.options import LoadOptions, check
 from ollama_native.progress import terminal_progress
-from ollama_native.request import EmbedRequest, Message, ModelInfo, ModelSpec, Question, Request
+from ollama_native.request import EmbedRequest, Message, ModelInfo, ModelSpec, Question, Request, check_format
+from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.worker import Worker, load_here
 from ollama_native.store import Store, locate
 from ollama_native.streams import drain, events
@@ -58,11 +60,13 @@ class Model:
 
     def __init__(self, source: str | os.PathLike[str] | ModelSpec, *, isolate: bool = False, **options: Any) -> None:
         checked = check(options, strict=True)
-        if not isinstance(source, ModelSpec):
-            with terminal_progress() as progress:
-                source = locate(source, Store(), progress)
-        self._preset = replace(source.preset, options={**source.preset.options, **checked})
-        self._host = (Worker if isolate else load_here)(source, LoadOptions.of(self._preset.options))
+        with terminal_progress() as progress:
+            find = partial(locate, store=Store(), progress=progress)
+            spec = source if isinstance(source, ModelSpec) else find(source)
+            self._preset = replace(spec.preset, options={**spec.preset.options, **checked})
+            load_options = LoadOptions.of(self._preset.options)
+            spec = with_draft(spec, load_options, find)
+        self._host = (Worker if isolate else load_here)(spec, load_options)
         self._info: ModelInfo = self._ask(Question("info"))
 
     @property
@@ -88,7 +92,7 @@ class Model:
     def generate(self, prompt: Any, *, stream: bool = False, **options: Any) -> Reply | Stream | list[Reply]:
         """Answer a prompt, or a list of them, which is batched and comes back in order.
 
-        Besides Ollama's options it takes `raw`, `system`, `template`, `suffix`, `truncate`, `shift` and
+        Besides Ollama's options it takes `raw`, `system`, `template`, `suffix`, `format`, `truncate`, `shift` and
         `top_logprobs`. Closing a stream cancels its request.
         """
         request = self._request(options, _PROMPT_FIELDS)
@@ -112,7 +116,7 @@ class Model:
     def chat(self, messages: Iterable[Mapping[str, str]], *, stream: bool = False, **options: Any) -> Reply | Stream:
         """Answer a conversation of `{"role": ..., "content": ...}`. A last message of the assistant is continued.
 
-        Besides Ollama's options it takes `truncate`, `shift` and `top_logprobs`.
+        Besides Ollama's options it takes `format`, `truncate`, `shift` and `top_logprobs`.
         """
         history = tuple(map(_message, messages))
         if not history:
@@ -159,6 +163,7 @@ class Model:
         for name, value in fields.items():
             if type(value) is not kinds[name]:
                 raise InvalidRequestError(f"{name} must be of type {kinds[name].__name__}, not {value!r:.60}")
+        fields["format"] = check_format(arguments.pop("format", None))
         options = check(arguments, strict=True)
         for name in options.keys() & vars(LoadOptions()).keys():
             raise InvalidRequestError(f'option "{name}" is fixed when the model loads; give it to Model(...)')

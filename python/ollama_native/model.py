@@ -5,9 +5,14 @@ import weakref
 import numpy as np
 
 from ollama_native.chat.prompt import PromptBuilder
+from ollama_native.engine.cache import PrefixCache
+from ollama_native.engine.checkpoints import Checkpoints
+from ollama_native.engine.drafting.drafter import Drafter
+from ollama_native.engine.drafting.model import DraftModel
 from ollama_native.engine.embedder import PACK_TOKENS, Embedder, Embedding
 from ollama_native.engine.generation import Generation, Task, Vocabulary, make_sampler
 from ollama_native.engine.generator import Generator
+from ollama_native.engine.grammar import Grammars
 from ollama_native.engine.loop import Engine
 from ollama_native.engine.sequence import Sequence
 from ollama_native.errors import ClosedError, Error, InvalidRequestError, UnsupportedError
@@ -60,8 +65,9 @@ class _TextFront:
         self._num_ctx = loaded.shape.num_ctx
         self.tokenizer = loaded.tokenizer
         self._vocabulary = Vocabulary(self.tokenizer.piece, self.tokenizer.end_tokens)
+        self._grammars = Grammars(self.tokenizer)
         self._prompts = PromptBuilder(self.tokenizer, loaded.jinja)
-        self.engine = Engine(Generator(loaded.context, self._num_ctx, can_rewind=not loaded.model.is_recurrent))
+        self.engine = Engine(_generator(loaded))
 
     def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
         if isinstance(request, EmbedRequest):
@@ -85,7 +91,8 @@ class _TextFront:
                 raise InvalidRequestError(_too_long(len(sequence.tokens), self._num_ctx))
             truncated += len(sequence.shorten(self._num_ctx, keep))
         wants_context = request.messages is None and not request.raw
-        return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, wants_context)
+        grammar = None if request.format is None else self._grammars.compile(request.format)
+        return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, wants_context, grammar)
 
 
 class _EmbeddingFront:
@@ -120,11 +127,19 @@ class _EmbeddingFront:
         return tokens
 
 
+def _generator(loaded: Loaded) -> Generator:
+    context, num_ctx = loaded.context, loaded.shape.num_ctx
+    if loaded.model.is_recurrent:
+        return Generator(context, num_ctx, PrefixCache(context, Checkpoints(loaded.checkpoint_bytes)), None)
+    draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
+    drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
+    return Generator(context, num_ctx, PrefixCache(context), drafter)
+
+
 def _refuse_unsupported(request: Request) -> None:
     """A field that would change the answer is never dropped in silence."""
     asked = {
         "tools": request.tools,
-        "format": request.format not in (None, ""),
         "think": request.think,
         "images": request.images or any(message.images for message in request.messages or ()),
     }

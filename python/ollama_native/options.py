@@ -6,6 +6,7 @@ Options travel as plain mappings, so that a request's keys can override a Modelf
 
 import difflib
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -46,6 +47,7 @@ class Options(_Merged):
     num_predict: int = -1
     num_keep: int = 4
     stop: tuple[str, ...] = ()
+    draft_num_predict: int = -1
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class LoadOptions(_Merged):
     num_gpu: int = -1
     main_gpu: int = -1
     use_mmap: bool = True
+    draft_model: str = ""
 
 
 DEFAULTS: Mapping[str, Any] = {**vars(Options()), **vars(LoadOptions())}
@@ -80,6 +83,7 @@ _RANGES: Mapping[str, tuple[float, float]] = {
     "repeat_penalty": (0, _FLOAT32),
     "repeat_last_n": (-1, _INT32),
     "num_keep": (-1, _INT32),
+    "draft_num_predict": (-1, _INT32),
     "num_ctx": (0, _INT32),
     "num_batch": (0, _INT32),
     "num_thread": (0, 512),
@@ -111,6 +115,11 @@ def _value(name: str, value: Any) -> Any:
         return _strings(name, value)
     if kind is dict:
         return _biases(name, value)
+    if kind is str:
+        text = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(text, str):
+            raise _wrong(name, "of type string", value)
+        return text
     if kind is bool:
         if not isinstance(value, bool):
             raise _wrong(name, "of type boolean", value)

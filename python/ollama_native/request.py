@@ -1,9 +1,12 @@
 """What a model is asked. Every entry point translates into these, and they cross to workers by pickle."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
+
+from ollama_native.errors import InvalidRequestError
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class ModelSpec:
     weights: tuple[Path, ...]
     """One GGUF file, or all parts of a split one in order."""
     preset: Preset = Preset()
+    draft: "ModelSpec | None" = None
+    """What the option `draft_model` names. Each entry point finds it as it finds the model."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class Request:
     messages: tuple[Message, ...] | None = None
     tools: tuple[Mapping[str, Any], ...] = ()
     format: str | Mapping[str, Any] | None = None
+    """Already through `check_format`."""
     think: bool | str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """Already through `options.check`."""
@@ -95,3 +101,23 @@ class ModelInfo:
 
 
 AnyRequest: TypeAlias = Request | EmbedRequest | Question
+
+
+def check_format(value: object) -> str | dict[str, Any] | None:
+    """`None`, "json", or a copy of a schema that holds only JSON's types. The model judges what the schema says."""
+    if value is None or (isinstance(value, str) and value in ("", "json")):
+        return value or None
+    if not isinstance(value, Mapping):
+        hint = "; pass its model_json_schema()" if hasattr(value, "model_json_schema") else ""
+        raise InvalidRequestError(f'invalid format: {value!r:.60}; expected "json" or a valid JSON Schema object{hint}')
+    try:
+        schema: dict[str, Any] = json.loads(json.dumps(value, ensure_ascii=False, default=_as_dict).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"invalid JSON schema in format: {error}") from None
+    return schema
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{value!r:.60} is not a JSON value")
+    return dict(value)

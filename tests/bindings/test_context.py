@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from ollama_native.native import core
+from tests.test_architectures import write_model
 
 TOKENS = list(range(1000, 1040))
 
@@ -40,6 +41,42 @@ def test_a_full_cache_refuses_a_batch_and_stays_as_it_was(context):
     assert (context.positions(0), context.positions(1)) == ((0, 240), (0, 0))
 
 
+def test_a_run_can_have_logits_for_several_tokens(model):
+    context = core.Context(model, n_ctx=256, n_batch=64, n_seq=2, n_outputs=4, threads=2)
+    alone = next_logits(context, 0, TOKENS[:38], 0)
+    assert context.process(batch_of((1, TOKENS, 0, 3)))
+    assert similar(context.logits(37), alone)
+    with pytest.raises(ValueError, match="has no logits"):
+        context.logits(36)
+
+
+def test_contexts_share_threads_that_outlive_the_first(model):
+    first = core.Context(model, n_ctx=256, n_batch=64, n_seq=1, threads=2)
+    expected = next_logits(first, 0, TOKENS, 0)
+    second = core.Context(model, n_ctx=256, n_batch=64, n_seq=1, threads=first.threads)
+    del first
+    assert similar(next_logits(second, 0, TOKENS, 0), expected)
+
+
+def test_a_checkpoint_takes_a_copy_of_a_recurrent_sequence_back(tmp_path, context):
+    hybrid = core.Model([write_model(tmp_path / "hybrid.gguf", "lfm2")])
+    recurrent, tokens = core.Context(hybrid, n_ctx=256, n_batch=64, n_seq=2, threads=1), list(range(10, 40))
+    next_logits(recurrent, 0, tokens[:20], 0)
+    checkpoint = recurrent.checkpoint(0)
+    expected = next_logits(recurrent, 0, tokens[20:], 20)
+    with pytest.raises(ValueError, match="from within the sequence"):
+        recurrent.restore(1, checkpoint)
+    with pytest.raises(ValueError, match="from this model"):
+        context.restore(0, checkpoint)
+    with pytest.raises(ValueError, match="not empty"):
+        recurrent.checkpoint(1)
+    recurrent.copy(0, 1)
+    assert not recurrent.remove(1, 20)
+    assert recurrent.restore(1, checkpoint)
+    assert (checkpoint.length, recurrent.positions(0)[1], recurrent.positions(1)[1]) == (20, 30, 20)
+    assert next_logits(recurrent, 1, tokens[20:], 20) == pytest.approx(expected, abs=1e-4)
+
+
 def test_log_probabilities_are_the_models_own(model, context):
     logits = next_logits(context, 0, TOKENS, 0).astype(float)
     expected = logits - np.logaddexp.reduce(logits)
@@ -60,6 +97,13 @@ WRONG_CALLS = {
     "a huge position": lambda model, context: context.process(batch_of((0, [1, 2], 2**31 - 1))),
     "a gap in positions": lambda model, context: context.process(batch_of((0, [1], 0), (0, [1], 5))),
     "too many outputs": lambda model, context: context.process(batch_of(*[(0, [1], i, True) for i in range(3)])),
+    "more logits than tokens": lambda model, context: batch_of((0, [1], 0, 2)),
+    "too many logits in a run": lambda model, context: context.process(batch_of((0, [1, 2, 3], 0, 3))),
+    "a checkpoint of attention alone": lambda model, context: (next_logits(context, 1, [1], 0), context.checkpoint(1)),
+    "fewer outputs than sequences": lambda model, _: core.Context(
+        model, n_ctx=8, n_batch=8, n_seq=2, n_outputs=1, threads=1
+    ),
+    "threads that are None": lambda model, _: core.Context(model, n_ctx=8, n_batch=8, n_seq=1, threads=None),
     "logits before a batch": lambda model, context: context.logits(0),
     "a row without logits": lambda model, context: (next_logits(context, 1, [1, 2], 0), context.logits(0)),
     "sampling a missing row": lambda model, context: core.Sampler(model).sample(context, -1),

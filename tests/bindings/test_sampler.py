@@ -116,3 +116,21 @@ def test_extreme_settings_still_choose_a_possible_token(model, settings, mirosta
 def test_logits_that_are_not_numbers_are_an_error(model):
     with pytest.raises(RuntimeError, match="no token can be chosen"):
         core.Sampler(model).choose(logits_of(model, [], rest=math.nan))
+
+
+def mask_of(model, tokens):
+    return np.packbits(np.isin(np.arange(model.n_vocab), tokens), bitorder="little").tobytes()
+
+
+def test_a_mask_comes_after_the_bias_and_before_top_k(model):
+    last = model.n_vocab - 1
+    sampler = core.Sampler(model, top_k=3, seed=1, logit_bias={0: 100})
+    logits, mask = logits_of(model, [9] * 7, rest=0), mask_of(model, [7, 8, last])
+    assert {sampler.choose(logits, mask) for _ in range(100)} == {7, 8, last}
+
+
+def test_a_mask_that_is_short_or_empty_is_an_error(model):
+    with pytest.raises(ValueError, match="bytes in a mask"):
+        core.Sampler(model).choose(logits_of(model, [1]), b"\xff")
+    with pytest.raises(RuntimeError, match="no token can be chosen"):
+        core.Sampler(model).choose(logits_of(model, [1]), mask_of(model, []))

@@ -1,8 +1,10 @@
 """A cache with real cells and no model, which objects to what would corrupt the native one."""
 
+import weakref
 from dataclasses import dataclass
 
 from ollama_native.engine.cache import PrefixCache
+from ollama_native.engine.checkpoints import Checkpoints
 from ollama_native.engine.scheduler import Scheduler
 from ollama_native.engine.sequence import Sequence
 
@@ -14,11 +16,22 @@ class Cell:
     owners: set[int]
 
 
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    tokens: list[int]
+    size_bytes = 1
+
+    @property
+    def length(self):
+        return len(self.tokens)
+
+
 class FakeMemory:
     def __init__(self, n_ctx, n_seq, *, recurrent=False):
         self.n_ctx, self.n_seq = n_ctx, n_seq
         self.recurrent = recurrent
         self.cells = []
+        self.checkpoints = weakref.WeakSet()
 
     def held(self, sequence):
         cells = sorted((cell for cell in self.cells if sequence in cell.owners), key=lambda cell: cell.position)
@@ -26,24 +39,35 @@ class FakeMemory:
         return [cell.token for cell in cells]
 
     def process(self, runs):
-        if len(self.cells) + sum(len(run.tokens) for run in runs) > self.n_ctx:
+        if len(self.cells) + sum(len(run.tokens + run.draft) for run in runs) > self.n_ctx:
             return False
         for run in runs:
             assert len(self.held(run.slot.id)) == run.position
-            self.cells += [Cell(token, run.position + i, {run.slot.id}) for i, token in enumerate(run.tokens)]
+            tokens = run.tokens + run.draft
+            self.cells += [Cell(token, run.position + i, {run.slot.id}) for i, token in enumerate(tokens)]
         return True
 
-    def remove(self, sequence, start=0, stop=-1):
-        if self.recurrent and start:
-            return False
+    def remove(self, sequence, start=0):
+        return not (self.recurrent and start) and self._cut(sequence, start)
+
+    def checkpoint(self, sequence):
+        assert self.recurrent
+        checkpoint = Checkpoint(self.held(sequence))
+        self.checkpoints.add(checkpoint)
+        return checkpoint
+
+    def restore(self, sequence, checkpoint):
+        assert self.held(sequence)[: checkpoint.length] == checkpoint.tokens
+        return self._cut(sequence, checkpoint.length)
+
+    def _cut(self, sequence, start):
         for cell in self.cells:
-            if cell.position >= start and (stop < 0 or cell.position < stop):
+            if cell.position >= start:
                 cell.owners.discard(sequence)
         self.cells = [cell for cell in self.cells if cell.owners]
         return True
 
     def copy(self, source, target):
-        assert not self.recurrent
         self.remove(target)
         for cell in self.cells:
             if source in cell.owners:
@@ -53,9 +77,10 @@ class FakeMemory:
 class Rig:
     """Steps a scheduler as the generator does. Each sequence that catches up gets the token 0."""
 
-    def __init__(self, n_ctx=256, n_seq=4, num_batch=32, **kind):
+    def __init__(self, n_ctx=256, n_seq=4, num_batch=32, checkpoints=8, **kind):
         self.memory = FakeMemory(n_ctx, n_seq, **kind)
-        self.scheduler = Scheduler(PrefixCache(self.memory, can_rewind=not self.memory.recurrent), num_batch)
+        cache = PrefixCache(self.memory, Checkpoints(checkpoints) if self.memory.recurrent else None)
+        self.scheduler = Scheduler(cache, num_batch)
         self.num_batch = num_batch
         self.wanted = {}
         self.history = []
@@ -70,18 +95,21 @@ class Rig:
         del self.wanted[sequence]
         self.scheduler.remove(sequence)
 
-    def step(self, prefill_tokens=1000):
-        runs = self.scheduler.plan(prefill_tokens)
+    def step(self, prefill_tokens=1000, wrong_guesses=0):
+        runs = self.scheduler.plan(lambda _: prefill_tokens)
         assert 0 < sum(len(run.tokens) for run in runs) <= self.num_batch
         for run in runs:
             for edge in (run.position, run.position + len(run.tokens)):
                 assert not any(span.start < edge < span.stop for span in run.sequence.spans)
+            run.draft = [-1] * wrong_guesses * run.catches_up
         if not self.memory.process(runs):
-            assert self.scheduler.make_room()
+            assert wrong_guesses or self.scheduler.make_room()
             return []
         self.scheduler.commit(runs)
         self.history.append(runs)
         for run in (run for run in runs if run.catches_up):
+            if run.draft:
+                self.scheduler.reject(run, len(run.draft))
             assert self.memory.held(run.slot.id) == run.sequence.tokens
             run.sequence.tokens.append(0)
             self.wanted[run.sequence] -= 1
@@ -102,6 +130,9 @@ class Rig:
         """The first position and the length of each of its runs."""
         runs = (run for step in self.history for run in step if run.sequence is sequence)
         return [(run.position, len(run.tokens)) for run in runs]
+
+    def evaluated_tokens(self):
+        return sum(len(run.tokens) for step in self.history for run in step)
 
     def served(self, tokens, new_tokens=1, spans=()):
         sequence = self.add(tokens, new_tokens, spans)

@@ -46,13 +46,6 @@ def test_conversations_with_one_system_prompt_keep_their_own_tails():
     assert len(rig.memory.cells) == 51
 
 
-def test_a_recurrent_model_resumes_only_from_a_whole_state():
-    rig = Rig(recurrent=True)
-    rig.served(range(20))
-    assert rig.served([*range(15), 99]) == [(0, 16)]
-    assert rig.served(range(25)) == [(20, 5)]
-
-
 def test_idle_prefixes_give_way_oldest_first():
     rig = Rig(n_ctx=100, num_batch=100)
     for start in (100, 200, 300):
@@ -114,11 +107,11 @@ def test_a_shift_keeps_the_start_cached_and_reads_the_tail_again():
 @pytest.mark.parametrize("seed", range(25))
 def test_under_random_traffic_every_request_sees_its_own_tokens_and_ends(seed, recurrent):
     dice = random.Random(seed)
-    rig = Rig(n_ctx=96, n_seq=dice.randint(1, 5), num_batch=dice.choice([12, 40]), recurrent=recurrent)
+    rig = Rig(n_ctx=96, n_seq=dice.randint(1, 5), num_batch=dice.choice([12, 40]), recurrent=recurrent, checkpoints=3)
     prompts = [[]]
     for _ in range(150):
-        if dice.random() < 0.15:
-            start = dice.choice(prompts)[: dice.randint(0, 96)]
+        if dice.random() < 0.2:
+            start = dice.choice([*prompts, *prompts[-1:] * len(prompts)])[: dice.randint(0, 96)]
             prompts.append((start + [dice.randint(1, 9) for _ in range(dice.randint(1, 40))])[:96])
             edge = dice.randrange(len(prompts[-1]))
             spans = [SameBatch(edge, min(edge + dice.randint(1, 12), len(prompts[-1])))]
@@ -126,7 +119,8 @@ def test_under_random_traffic_every_request_sees_its_own_tokens_and_ends(seed, r
         elif rig.wanted and dice.random() < 0.03:
             rig.drop(dice.choice(list(rig.wanted)))
         elif rig.wanted:
-            rig.step(prefill_tokens=dice.randint(1, 50))
+            rig.step(prefill_tokens=dice.randint(1, 50), wrong_guesses=0 if recurrent else dice.choice([0, 0, 3]))
+            assert len(rig.memory.checkpoints) <= 3
     rig.finish()
     while rig.scheduler.make_room():
         pass

@@ -43,6 +43,9 @@ def run(
         typer.Argument(metavar="PROMPT", help="Piped input goes before it. Leave it out to chat."),
     ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show timings and what computes.")] = False,
+    format: Annotated[
+        str, typer.Option("--format", metavar="FORMAT", help="Hold replies to json, or to a JSON schema given as text.")
+    ] = "",
     truncate: Annotated[bool, typer.Option(help="Embedding models: cut input that is too long, or refuse it.")] = True,
     dimensions: Annotated[
         int | None, typer.Option(metavar="N", help="Embedding models: keep the first N dimensions.")
@@ -51,7 +54,7 @@ def run(
     """Run a model, pulling it first if it is missing."""
     from ollama_native.cli.run import run_model
 
-    run_model(name, prompt or [], verbose=verbose, truncate=truncate, dimensions=dimensions)
+    run_model(name, prompt or [], verbose=verbose, format=format, truncate=truncate, dimensions=dimensions)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import importlib
 import re
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from ollama_native.cli.answer import Answer, Verbose
 from ollama_native.cli.terminal import print_error
@@ -20,9 +21,10 @@ _COMMAND = re.compile(r"/(\?|[a-z]+)(?=\s|$)")
 
 
 class Conversation:
-    def __init__(self, model: Model, verbose: Verbose | None) -> None:
+    def __init__(self, model: Model, verbose: Verbose | None, format: str | dict[str, Any] | None) -> None:
         self._model = model
         self._verbose = verbose
+        self._format = format
         self._messages: list[dict[str, str]] = []
 
     def run(self) -> None:
@@ -60,7 +62,7 @@ class Conversation:
     def _ask(self, question: dict[str, str]) -> None:
         answer = Answer(self._verbose)
         try:
-            answer.show(self._model.chat([*self._messages, question], stream=True))
+            answer.show(self._model.chat([*self._messages, question], stream=True, format=self._format))
         except KeyboardInterrupt:
             pass
         except InvalidRequestError as error:

@@ -1,10 +1,17 @@
 """Which tokens the native cache holds, and for whom."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
-from ollama_native.engine.sequence import Sequence
+from ollama_native.engine.checkpoints import Checkpoint, Checkpoints
+from ollama_native.engine.sequence import Sequence, common_length
+
+CHECKPOINT_TAILS_TOKENS = (8, 256)
+"""What the next prompt is likely to change: the template's opening of the reply, or the question after a document."""
+CHECKPOINT_GAP_TOKENS = 16
+"""A checkpoint ends a step, which is not worth it for fewer."""
 
 
 class Memory(Protocol):
@@ -16,6 +23,8 @@ class Memory(Protocol):
     def n_seq(self) -> int: ...
     def remove(self, sequence: int, start: int = 0, stop: int = -1) -> bool: ...
     def copy(self, source: int, target: int) -> None: ...
+    def checkpoint(self, sequence: int) -> Checkpoint: ...
+    def restore(self, sequence: int, checkpoint: Any) -> bool: ...
 
 
 @dataclass(eq=False)
@@ -26,17 +35,23 @@ class Slot:
     tokens: list[int] = field(default_factory=list)
     cells: list[int] = field(default_factory=list)
     """A name for each token's cell. Slots with a common prefix share cells."""
+    stops: set[int] = field(default_factory=set)
+    """Lengths still to come at which a step must end, for a checkpoint."""
 
 
 class PrefixCache:
-    def __init__(self, memory: Memory, *, can_rewind: bool) -> None:
-        """Without `can_rewind`, as for recurrent models, a slot is of use only to a prompt that extends all of it."""
+    def __init__(self, memory: Memory, checkpoints: Checkpoints | None = None) -> None:
+        """A recurrent model needs `checkpoints`, and can go back only to those. Others go back to any token."""
         self.capacity = memory.n_ctx
         self._memory = memory
-        self._can_rewind = can_rewind
+        self._checkpoints = checkpoints
         self._idle = [Slot(index) for index in range(memory.n_seq)]  # least recently used first
         self._busy: list[Slot] = []
         self._cell_names = itertools.count()
+
+    def cached_length(self, sequence: Sequence) -> int:
+        """How much of it `acquire` would find."""
+        return self._best_source(sequence)[1]
 
     def acquire(self, sequence: Sequence, spare_cells: int) -> Slot | None:
         """A slot that holds the longest cached prefix of `sequence`, short of its last token.
@@ -45,12 +60,12 @@ class PrefixCache:
         """
         if not self._idle:
             return None
-        sources = self._idle + self._busy if self._can_rewind else self._idle
-        source, length = max(((slot, self._reusable(slot, sequence)) for slot in sources), key=lambda pair: pair[1])
+        source, length = self._best_source(sequence)
         if self._busy:
             held = set(source.cells[:length]).union(*(slot.cells for slot in self._busy))
             if len(held) + len(sequence.tokens) - length + spare_cells > self.capacity:
                 return None
+        branch = max(_shared_length(slot, sequence) for slot in self._idle + self._busy) if self._checkpoints else 0
         # Taking a slot over costs its tail. A long tail is another conversation, which may yet go on.
         if length and source in self._idle and len(source.tokens) - length <= length // 4:
             slot = source
@@ -62,6 +77,8 @@ class PrefixCache:
         self._idle.remove(slot)
         self._busy.append(slot)
         self.truncate(slot, length)
+        if self._checkpoints:
+            slot.stops = self._stops(sequence, len(slot.tokens), branch)
         return slot
 
     def release(self, slot: Slot) -> None:
@@ -80,28 +97,53 @@ class PrefixCache:
         """Record that `tokens` were evaluated."""
         slot.tokens += tokens
         slot.cells += itertools.islice(self._cell_names, len(tokens))
+        if self._checkpoints and len(slot.tokens) in slot.stops:
+            slot.stops.remove(len(slot.tokens))
+            # A checkpoint only saves time later, so no request need fail for want of one.
+            with suppress(MemoryError, RuntimeError):
+                slots = [other.cells for other in self._idle + self._busy]
+                self._checkpoints.add(slot.cells, self._memory.checkpoint(slot.id), slots)
+
+    def keep_fork(self, slot: Slot, length: int) -> None:
+        """See to it that others can start from the first `length` tokens of a slot that is about to read them."""
+        if self._checkpoints:
+            slot.stops.add(length)
 
     def truncate(self, slot: Slot, length: int) -> None:
-        """Keep `length` tokens, or none if the native cache cannot keep a part."""
-        if length == 0 or (length < len(slot.tokens) and not self._memory.remove(slot.id, length)):
+        """Keep `length` tokens, or as many as the native cache can go back to."""
+        length = self._resumable(slot, length)
+        if length == 0 or (length < len(slot.tokens) and not self._rewind(slot, length)):
             self._memory.remove(slot.id)
             length = 0
         del slot.tokens[length:], slot.cells[length:]
+        slot.stops.clear()
 
-    def _reusable(self, slot: Slot, sequence: Sequence) -> int:
-        # The last token is always evaluated, for its logits.
-        limit = min(len(sequence.tokens) - 1, len(slot.tokens))
-        length = sequence.cut_before(_common_length(slot.tokens, sequence.tokens, limit))
-        return length if self._can_rewind or length == len(slot.tokens) else 0
+    def _rewind(self, slot: Slot, length: int) -> bool:
+        if self._checkpoints:
+            return self._memory.restore(slot.id, self._checkpoints.use(slot.cells[length - 1]))
+        return self._memory.remove(slot.id, length)
+
+    def _best_source(self, sequence: Sequence) -> tuple[Slot, int]:
+        slots = self._idle + self._busy
+        lengths = [self._resumable(slot, _shared_length(slot, sequence), sequence) for slot in slots]
+        return slots[lengths.index(max(lengths))], max(lengths)
+
+    def _resumable(self, slot: Slot, length: int, sequence: Sequence | None = None) -> int:
+        """The last place up to `length` from which the slot can go on, and at which `sequence` may be cut."""
+        if not self._checkpoints or length >= len(slot.tokens):
+            return min(length, len(slot.tokens))
+        places = [place for place in self._checkpoints.lengths(slot.cells) if place <= length]
+        return max((place for place in places if not sequence or sequence.cut_before(place) == place), default=0)
+
+    def _stops(self, sequence: Sequence, start: int, branch: int) -> set[int]:
+        """Where to take checkpoints: near the prompt's end, and at `branch`, where it leaves a cached one."""
+        stops = set()
+        for place in sorted({branch, *(len(sequence.tokens) - tail for tail in CHECKPOINT_TAILS_TOKENS)}):
+            if (stop := sequence.cut_before(place)) - start >= CHECKPOINT_GAP_TOKENS:
+                stops.add(start := stop)
+        return stops
 
 
-def _common_length(first: list[int], second: list[int], limit: int) -> int:
-    """By bisection, since slices compare at the speed of C."""
-    low, high = 0, limit
-    while low < high:
-        middle = (low + high + 1) // 2
-        if first[low:middle] == second[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
+def _shared_length(slot: Slot, sequence: Sequence) -> int:
+    # The last token is always evaluated, for its logits.
+    return sequence.cut_before(common_length(slot.tokens, sequence.tokens, len(sequence.tokens) - 1))

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
+from ollama_native.engine.grammar.matcher import Matcher
 from ollama_native.engine.loop import Job
-from ollama_native.engine.repetition import is_runaway
+from ollama_native.engine.repetition import SAME_TOKEN_LIMIT, is_runaway
 from ollama_native.engine.sequence import Sequence
 from ollama_native.engine.text import TextStream
 from ollama_native.events import Done, DoneReason, Logprob, Sink
@@ -36,6 +37,7 @@ class Task:
     top_logprobs: int | None = None
     truncated_tokens: int = 0
     wants_context: bool = False
+    grammar: Matcher | None = None
 
 
 def make_sampler(model: core.Model, task: Task, num_ctx: int) -> core.Sampler:
@@ -71,7 +73,10 @@ class Generation(Job):
         self.reply: list[int] = []
         self._vocabulary = vocabulary
         self._prompt = tuple(task.sequence.tokens)
-        self._text = TextStream(task.options.stop)
+        self._grammar = task.grammar
+        # Only the grammar may end such a reply with "stop", or what was cut short would pass for valid.
+        self._text = TextStream(() if task.grammar else task.options.stop)
+        self._forced_run = 0
         self._limit = WINDOWS_LIMIT * num_ctx
         if task.options.num_predict > 0:
             self._limit = min(self._limit, task.options.num_predict)
@@ -79,6 +84,11 @@ class Generation(Job):
             self._limit = min(self._limit, max(1, num_ctx - len(self._prompt)))
         self._cached_tokens = 0
         self._started_ns = self._first_token_ns = 0
+
+    @property
+    def remaining_tokens(self) -> int:
+        """The most that the reply can still grow by."""
+        return self._limit - len(self.reply)
 
     def begin(self, cached_tokens: int) -> None:
         """Called before each step that evaluates some of its tokens."""
@@ -89,33 +99,46 @@ class Generation(Job):
     def sample(self, context: core.Context, row: int) -> None:
         """Chooses the next token from a row of the last batch, and accepts it.
 
-        The reply grows by exactly one token, and may end. Raises `RuntimeError` or `ValueError` if none can be chosen.
+        The reply grows by exactly one token unless it ends. Raises `RuntimeError` or `ValueError` if it cannot go on.
         """
-        self.accept(*self.sampler.sample(context, row, self.task.top_logprobs))
+        grammar, alternatives = self._grammar, self.task.top_logprobs
+        if forced := self.forced_tokens():
+            self.sampler.accept(forced[:1])
+            logprobs = [] if alternatives is None else self.sampler.logprobs(context, row, forced[0], alternatives)
+            self.accept(forced[0], logprobs)
+        else:
+            self.accept(*self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None))
+        # Nothing is left for the model to decide, so it need not see the rest.
+        if grammar and not self.ended and alternatives is None and grammar.forces_the_rest:
+            for token in grammar.forced()[: self.remaining_tokens]:
+                self.accept(token, [])
 
     def forced_tokens(self) -> list[int]:
         """What the next calls of `sample` will choose whatever the logits are. Changes nothing."""
-        return []
+        return self._grammar.forced() if self._grammar else []
 
     def allowed_prefix(self, tokens: list[int]) -> int:
         """How many of these could come next, in this order. Changes nothing."""
-        return len(tokens)
+        return self._grammar.allowed_prefix(tokens) if self._grammar else len(tokens)
 
     def accept(self, token: int, logprobs: list[tuple[int, float]]) -> None:
         if not self.reply:
             self._first_token_ns = time.perf_counter_ns()
         self.reply.append(token)
+        if self._grammar:
+            self._forced_run = self._forced_run + 1 if self._grammar.forced() else 0
+            self._grammar.accept(token)
         if token in self._vocabulary.end_tokens:
             self._finish("stop")
             return
         self.task.sequence.tokens.append(token)
         if text := self._text.push(self._vocabulary.piece(token), self._logprob(logprobs) if logprobs else None):
             self.emit(text)
-        if self._text.stopped:
+        if self._text.stopped or (self._grammar and self._grammar.complete):
             self._finish("stop")
         elif len(self.reply) >= self._limit:
             self._finish("length")
-        elif is_runaway(self.reply):
+        elif self._forced_run < SAME_TOKEN_LIMIT and is_runaway(self.reply):
             self._finish("repetition")
 
     def _logprob(self, logprobs: list[tuple[int, float]]) -> Logprob:

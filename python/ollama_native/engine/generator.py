@@ -3,6 +3,7 @@
 import time
 
 from ollama_native.engine.cache import PrefixCache
+from ollama_native.engine.drafting.drafter import Drafter
 from ollama_native.engine.generation import Generation
 from ollama_native.engine.loop import BatchError
 from ollama_native.engine.pace import Pace
@@ -14,10 +15,12 @@ from ollama_native.native import core
 
 
 class Generator:
-    def __init__(self, context: core.Context, num_ctx: int, *, can_rewind: bool) -> None:
+    def __init__(self, context: core.Context, num_ctx: int, cache: PrefixCache, drafter: Drafter | None) -> None:
+        """A `drafter` needs a model that can go back to any token."""
         self._context = context
         self._num_ctx = num_ctx
-        self._scheduler = Scheduler(PrefixCache(context, can_rewind=can_rewind), context.n_batch)
+        self._scheduler = Scheduler(cache, context.n_batch)
+        self._drafter = drafter
         self._pace = Pace()
         self._jobs: dict[Sequence, Generation] = {}
 
@@ -38,49 +41,77 @@ class Generator:
         self._context.interrupt()
 
     def step(self) -> None:
-        for job in self.jobs():
-            if job.ended:
-                self._drop(job.task.sequence)
-        streaming = any(job.reply for job in self._jobs.values())
-        runs = self._scheduler.plan(self._pace.prefill_tokens(streaming=streaming))
+        for job in [job for job in self._jobs.values() if job.ended]:
+            self._drop(job)
+        runs = self._scheduler.plan(self._prefill_tokens)
         if not runs:
             return
-        rows = self._evaluate(runs)
+        jobs = [self._jobs[run.sequence] for run in runs]
+        # A step that reads a prompt already keeps the cores busy, so a draft would save nothing there.
+        drafter = self._drafter if all(run.catches_up and len(run.tokens) == 1 for run in runs) else None
+        if drafter and (drafts := drafter.propose(jobs)):
+            for run, job in zip(runs, jobs, strict=True):
+                run.draft = drafts.get(job, [])
+        started_s = time.perf_counter()
+        rows = self._evaluate(runs, jobs)
         if rows is None:
             if not self._scheduler.make_room():
                 raise RuntimeError("the cache has no room for a single request")
             return
         self._scheduler.commit(runs)
-        for run, row in zip(runs, rows, strict=True):
+        for run, job, row in zip(runs, jobs, rows, strict=True):
             if run.catches_up:
-                self._sample(self._jobs[run.sequence], row)
+                self._sample(run, job, row)
+        elapsed_s, tokens = time.perf_counter() - started_s, rows[-1] + 1
+        if drafter:
+            drafter.cost.record(len(runs), tokens, elapsed_s)
+            return
+        self._pace.record(tokens, sum(run.position * len(run.tokens) for run in runs) // tokens, elapsed_s)
+        if self._drafter:
+            self._drafter.cost.interrupt()
 
-    def _evaluate(self, runs: list[Run]) -> list[int] | None:
+    def _prefill_tokens(self, depth: int) -> int:
+        return self._pace.prefill_tokens(depth, streaming=any(job.reply for job in self._jobs.values()))
+
+    def _evaluate(self, runs: list[Run], jobs: list[Generation]) -> list[int] | None:
         """The row of each run's last token, or None if the cache is full."""
-        batch = core.Batch()
-        rows = [batch.add(run.slot.id, run.tokens, run.position, run.catches_up) for run in runs]
-        for run in runs:
-            self._jobs[run.sequence].begin(run.position)
-        started_s = time.perf_counter()
+        batch, rows = core.Batch(), []
+        for run, job in zip(runs, jobs, strict=True):
+            rows.append(batch.add(run.slot.id, run.tokens + run.draft, run.position, run.catches_up + len(run.draft)))
+            if not job.reply:
+                job.begin(run.position)
         try:
-            if not self._context.process(batch):
-                return None
+            if self._context.process(batch):
+                return rows
         except Exception as error:
             # Part of the batch may have reached the cache.
             for run in runs:
                 self._scheduler.forget(run.sequence)
-            raise BatchError(error, (self._jobs[run.sequence] for run in runs)) from error
-        self._pace.record(len(batch), time.perf_counter() - started_s)
-        return rows
+            raise BatchError(error, jobs) from error
+        if not any(run.draft for run in runs):
+            return None
+        # Nothing is dropped from the cache for the sake of a guess.
+        for run in runs:
+            run.draft = []
+        return self._evaluate(runs, jobs)
 
-    def _sample(self, job: Generation, row: int) -> None:
+    def _sample(self, run: Run, job: Generation, last_row: int) -> None:
+        """Samples as if there were no draft. A guess that was right only means that the next row is there already."""
+        unconfirmed = len(run.draft)
         try:
-            job.accept(*job.sampler.sample(self._context, row, job.task.top_logprobs))
+            job.sample(self._context, last_row - unconfirmed)
+            while unconfirmed and not job.ended and job.reply[-1] == run.draft[-unconfirmed]:
+                unconfirmed -= 1
+                job.sample(self._context, last_row - unconfirmed)
         except (RuntimeError, ValueError) as error:
             job.emit(Failed(Error(f"sampling failed: {error}")))
-        if not job.ended and len(job.task.sequence.tokens) > self._num_ctx:
-            self._scheduler.shift(job.task.sequence, self._num_ctx, job.task.keep)
+        if unconfirmed:
+            self._scheduler.reject(run, unconfirmed)
+        if len(run.sequence.tokens) > self._num_ctx and not job.ended:
+            self._scheduler.shift(run.sequence, self._num_ctx, job.task.keep)
 
-    def _drop(self, sequence: Sequence) -> None:
-        del self._jobs[sequence]
-        self._scheduler.remove(sequence)
+    def _drop(self, job: Generation) -> None:
+        del self._jobs[job.task.sequence]
+        self._scheduler.remove(job.task.sequence)
+        if self._drafter:
+            self._drafter.remove(job)

@@ -5,16 +5,20 @@ and when they have, it gets logits for one more.
 """
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ollama_native.engine.cache import PrefixCache, Slot
-from ollama_native.engine.sequence import Sequence
+from ollama_native.engine.sequence import Sequence, common_length
 
 HEADROOM_CELLS = 16
 """Left free for each running sequence when another joins, so that the newcomer is not set aside again at once."""
+FOLLOW_TOKENS = 16
+"""A newcomer waits for another sequence only if that spares it so many tokens, as waiting costs it a step."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Run:
     """Consecutive tokens of one sequence in a step."""
 
@@ -23,6 +27,15 @@ class Run:
     position: int
     tokens: list[int]
     catches_up: bool
+    draft: list[int] = field(default_factory=list)
+    """Guesses at the tokens that follow, which are evaluated as well."""
+
+
+class _Fork(NamedTuple):
+    """A waiting sequence can start once `leader` has read the first `length` tokens, which they share."""
+
+    leader: Sequence
+    length: int
 
 
 class Scheduler:
@@ -31,6 +44,7 @@ class Scheduler:
         self._num_batch = num_batch
         self._waiting: deque[Sequence] = deque()
         self._running: dict[Sequence, Slot] = {}  # oldest first
+        self._following: dict[Sequence, _Fork] = {}
         self._may_admit = True
 
     def add(self, sequence: Sequence) -> None:
@@ -41,29 +55,50 @@ class Scheduler:
     def remove(self, sequence: Sequence) -> None:
         if slot := self._running.pop(sequence, None):
             self._cache.release(slot)
+            self._stop_leading(sequence)
         else:
             self._waiting.remove(sequence)
+            self._following.pop(sequence, None)
         self._may_admit = True
 
     def forget(self, sequence: Sequence) -> None:
         """Drop what the cache holds of a running sequence."""
         self._cache.truncate(self._running[sequence], 0)
 
-    def plan(self, prefill_tokens: int) -> list[Run]:
-        """The next step: a token for each sequence that is decoding, and about `prefill_tokens` for the others."""
-        self._admit()
-        decoding = [sequence for sequence in self._running if self._behind(sequence) == 1]
-        reading = [sequence for sequence in self._running if self._behind(sequence) > 1]
-        room = self._num_batch - len(decoding)
-        if reading and self._smallest_run(reading[0]) > room:
+    def plan(self, prefill_tokens: Callable[[int], int]) -> list[Run]:
+        """The next step: a token for each sequence that is decoding, and a share of the prompts being read.
+
+        `prefill_tokens` gives the size of that share from the position of the deepest of them.
+        """
+        if self._may_admit:
+            self._admit()
+        runs, reading = [], []
+        for sequence, slot in self._running.items():
+            if len(sequence.tokens) == (position := len(slot.tokens)) + 1:
+                runs.append(Run(sequence, slot, position, sequence.tokens[position:], True))
+            else:
+                reading.append(sequence)
+        if not reading:
+            return runs
+        room = self._num_batch - len(runs)
+        if self._smallest_run(reading[0]) > room:
             # Beside the others, this span would never fit.
             return [self._run(reading[0], self._smallest_run(reading[0]))]
-        counts = dict.fromkeys(decoding, 1) | self._share(reading, min(prefill_tokens, room))
-        return [self._run(sequence, count) for sequence, count in counts.items() if count]
+        budget = prefill_tokens(max(len(self._running[sequence].tokens) for sequence in reading))
+        counts = self._share(reading, min(budget, room))
+        return runs + [self._run(sequence, count) for sequence, count in counts.items() if count]
 
     def commit(self, runs: list[Run]) -> None:
         for run in runs:
-            self._cache.extend(run.slot, run.tokens)
+            self._cache.extend(run.slot, run.tokens + run.draft)
+        for follower, (leader, length) in list(self._following.items()):
+            if len(self._running[leader].tokens) >= length:
+                del self._following[follower]
+                self._may_admit = True
+
+    def reject(self, run: Run, count: int) -> None:
+        """Take back the last `count` tokens of a run's draft."""
+        self._cache.truncate(run.slot, len(run.slot.tokens) - count)
 
     def make_room(self) -> bool:
         """After a step did not fit: drop an idle prefix, or else set the newest sequence aside. False if neither."""
@@ -73,6 +108,7 @@ class Scheduler:
             return False
         sequence, slot = self._running.popitem()
         self._cache.release(slot)
+        self._stop_leading(sequence)
         self._waiting.appendleft(sequence)
         self._may_admit = False
         return True
@@ -84,26 +120,53 @@ class Scheduler:
         depend on whether they had stayed cached. Upstream's move also rescales every key of a model that uses YaRN.
         """
         self._cache.truncate(self._running[sequence], sequence.shorten(num_ctx, keep).start)
+        self._stop_leading(sequence)
         self._may_admit = True
 
     def _admit(self) -> None:
-        """In order of arrival, so that a long prompt is not overtaken for ever."""
-        while self._may_admit and self._waiting:
-            promised = sum(self._behind(sequence) + HEADROOM_CELLS for sequence in self._running)
-            if slot := self._cache.acquire(self._waiting[0], promised):
-                self._running[self._waiting.popleft()] = slot
-            else:
-                self._may_admit = False
+        """In order of arrival, so that a long prompt is not overtaken for ever. Only followers let others pass."""
+        self._may_admit = False
+        for sequence in list(self._waiting):
+            if sequence in self._following:
+                continue
+            if fork := self._fork(sequence):
+                self._following[sequence] = fork
+                self._cache.keep_fork(self._running[fork.leader], fork.length)
+                continue
+            promised = sum(self._behind(other) + HEADROOM_CELLS for other in self._running)
+            if not (slot := self._cache.acquire(sequence, promised)):
+                return
+            self._waiting.remove(sequence)
+            self._running[sequence] = slot
+
+    def _fork(self, sequence: Sequence) -> _Fork | None:
+        """The longest prefix that a running sequence has yet to read, if it is worth waiting for."""
+        forks = [
+            _Fork(leader, length)
+            for leader, slot in self._running.items()
+            if self._behind(leader) >= FOLLOW_TOKENS and (length := _shared_length(leader, sequence)) > len(slot.tokens)
+        ]
+        best = max(forks, key=lambda fork: fork.length, default=None)
+        return best if best and best.length - self._cache.cached_length(sequence) >= FOLLOW_TOKENS else None
+
+    def _stop_leading(self, leader: Sequence) -> None:
+        """Its followers keep their places in the queue, and the first of them is likely to lead the others."""
+        self._following = {follower: fork for follower, fork in self._following.items() if fork.leader is not leader}
 
     def _share(self, reading: list[Sequence], budget: int) -> dict[Sequence, int]:
-        """Half of the budget goes to the oldest prompt, and the rest to those that are nearest to their end."""
-        if not reading:
-            return {}
+        """Half of the budget goes to the oldest prompt, and the rest to those that are nearest to their end.
+
+        A leader is as near as the nearest of its followers.
+        """
+        distances = {sequence: self._behind(sequence) for sequence in reading}
+        for follower, (leader, _) in self._following.items():
+            if leader in distances:
+                distances[leader] = min(distances[leader], len(follower.tokens) - len(self._running[leader].tokens))
         counts = dict.fromkeys(reading, 0)
         oldest = reading[0]
         counts[oldest] = max(self._smallest_run(oldest), self._fitting(oldest, budget // 2))
         left = budget - counts[oldest]
-        for sequence in sorted(reading, key=self._behind):
+        for sequence in sorted(reading, key=distances.__getitem__):
             if left > 0:
                 count = self._fitting(sequence, counts[sequence] + left)
                 left -= count - counts[sequence]
@@ -118,11 +181,20 @@ class Scheduler:
         return sequence.cut_after(position + 1) - position
 
     def _fitting(self, sequence: Sequence, most: int) -> int:
-        position = len(self._running[sequence].tokens)
-        return sequence.cut_before(min(position + most, len(sequence.tokens))) - position
+        slot = self._running[sequence]
+        position = len(slot.tokens)
+        return sequence.cut_before(min(position + most, len(sequence.tokens), *slot.stops)) - position
 
     def _run(self, sequence: Sequence, count: int) -> Run:
         slot = self._running[sequence]
         position = len(slot.tokens)
         tokens = sequence.tokens[position : position + count]
         return Run(sequence, slot, position, tokens, catches_up=position + count == len(sequence.tokens))
+
+
+def _shared_length(leader: Sequence, follower: Sequence) -> int:
+    """Short of the follower's last token, and at a place where both may be cut."""
+    length = common_length(leader.tokens, follower.tokens, len(follower.tokens) - 1)
+    while (cut := leader.cut_before(follower.cut_before(length))) < length:
+        length = cut
+    return length

@@ -44,3 +44,15 @@ class Sequence:
             if span.start not in discarded
         ]
         return discarded
+
+
+def common_length(first: list[int], second: list[int], limit: int) -> int:
+    """By bisection, since slices compare at the speed of C."""
+    low, high = 0, min(limit, len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low

@@ -34,7 +34,7 @@ class _Setup(NamedTuple):
 
     options: LoadOptions
     versions: tuple[tuple[int, int] | None, ...]
-    """Of the weights files. One outside the store can be written again under the same name."""
+    """Of the weights files, a draft model's too. One outside the store can be written again under the same name."""
 
 
 @dataclass(eq=False)
@@ -122,7 +122,8 @@ class Runtime(Generic[H]):
 
     def lease(self, spec: ModelSpec, options: LoadOptions, keep_alive_s: float | None = None) -> Lease[H]:
         """Never blocks. Without `keep_alive_s`, a loaded model keeps the one it has."""
-        setup = _Setup(options, tuple(map(_version, spec.weights)))
+        files = spec.weights + (spec.draft.weights if spec.draft else ())
+        setup = _Setup(options, tuple(map(_version, files)))
         with self._changed:
             if self._closed:
                 raise ClosedError("shutting down")

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError
-from ollama_native.request import Message, Request, ToolCall
+from ollama_native.request import Message, Request, ToolCall, check_format
 from ollama_native.wire.bodies import EmbedBody, alternatives
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body, check_values, image_bytes, items
@@ -99,7 +99,7 @@ class _ResponseFormat(Body):
             return "json" if self.type == "json_object" else None
         if self.json_schema is None:
             raise InvalidRequestError("response_format.json_schema: field required")
-        return self.json_schema.value
+        return check_format(self.json_schema.value)
 
 
 class _Reasoning(Body):

@@ -11,6 +11,7 @@ from ollama_native.errors import NotFoundError
 from ollama_native.events import Event, Failed, Progress
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.channel import is_last
+from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.leases import Runtime
 from ollama_native.runtime.process import ChildProcess
 from ollama_native.runtime.pulls import Puller
@@ -98,7 +99,10 @@ class Service:
         if call.unloads:
             await asyncio.to_thread(self._runtime.unload, spec)
             return
-        with closing(self._runtime.lease(spec, call.load_options(spec), call.keep_alive_s)) as lease:
+        options = call.load_options(spec)
+        if options.draft_model:
+            spec = await asyncio.to_thread(with_draft, spec, options, partial(self._resolve, missing=NOT_PULLED))
+        with closing(self._runtime.lease(spec, options, call.keep_alive_s)) as lease:
             worker = await asyncio.wrap_future(lease.ready)
             call.mark_loaded()
             request = call.request_for(spec)

@@ -71,7 +71,8 @@ class Modelfile:
         word, rest = _first_word(line)
         command = word.lower()
         if command in _UNSUPPORTED:
-            raise InvalidRequestError(f"{command.upper()} is not supported")
+            way_out = "; name a stored model with PARAMETER draft_model" if command == "draft" else ""
+            raise InvalidRequestError(f"{command.upper()} is not supported{way_out}")
         if command not in _COMMANDS:
             raise InvalidRequestError(f"command must be one of {_choices(_COMMANDS)}, not {word!r:.40}")
         key, rest = _first_word(rest) if command in ("parameter", "message") else ("", rest)
@@ -149,6 +150,8 @@ def _value(start: str, following: _Lines) -> str:
 def _typed(name: str, text: str) -> Any:
     kind = type(options.DEFAULTS[name])
     try:
+        if kind is str:
+            return text
         if kind is bool:
             return _BOOLEANS[text.lower()]
         if kind is dict:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
-from ollama_native.request import EmbedRequest, Message, Request, ToolCall
+from ollama_native.request import EmbedRequest, Message, Request, ToolCall, check_format
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body, image_bytes, items
 from ollama_native.wire.keep_alive import keep_alive_s
@@ -72,7 +72,7 @@ class _TextBody(_ModelBody):
         if self.debug_render_only:
             raise InvalidRequestError("_debug_render_only is not supported")
         return Request(
-            format=_format(self.format),
+            format=check_format(self.format),
             think=_think(self.think),
             options=options.check(self.options),
             truncate=self.truncate,
@@ -152,14 +152,6 @@ def alternatives(logprobs: bool | None, top_logprobs: int) -> int | None:
 
 def _images(images: list[str], field: str) -> tuple[bytes, ...]:
     return tuple(image_bytes(image, f"{field}[{i}]") for i, image in enumerate(images))
-
-
-def _format(value: object) -> str | dict[str, Any] | None:
-    if value is None or value == "":
-        return None
-    if isinstance(value, dict) or (isinstance(value, str) and value == "json"):
-        return value
-    raise InvalidRequestError(f'invalid format: {value!r:.60}; expected "json" or a valid JSON Schema object')
 
 
 def _think(value: object) -> bool | str | None:

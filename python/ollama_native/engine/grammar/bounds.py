@@ -1,17 +1,24 @@
 """Moves numeric bounds inwards, to where llguidance's doubles and 64-bit integers hold them exactly."""
 
 import math
-from decimal import Decimal
+from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 from ollama_native.engine.grammar.document import declared_types
 from ollama_native.engine.grammar.faults import refusal
 
-LARGEST_EXACT = 2**53 - 1
+_LARGEST_EXACT = 2**53 - 1
 """Up to here a double holds each integer and its neighbours."""
+_EXACT_DIGITS = Context(prec=15, rounding=ROUND_FLOOR)
+"""llguidance may read a fraction with more digits as the next double."""
 _LARGEST_BOUND = 2**63 - 1024
 """The largest double that is a 64-bit integer."""
 _SIDES = (("minimum", "exclusiveMinimum", -1), ("maximum", "exclusiveMaximum", 1))
+
+
+def is_exact(number: float) -> bool:
+    """Whether llguidance reads this number as it is."""
+    return abs(number) <= _LARGEST_EXACT and (number % 1 == 0 or _rounded_down(number) == number)
 
 
 def narrow_bounds(schema: dict[str, Any], where: str) -> None:
@@ -30,11 +37,13 @@ def narrow_bounds(schema: dict[str, Any], where: str) -> None:
         limit, included = min(limits)
         if limit <= -_LARGEST_BOUND:
             raise refusal(f"no {inclusive} beyond 64 bits can be enforced; use a string with a pattern", where)
-        if abs(limit) > LARGEST_EXACT:
-            limit, included = _double_below(min(limit - (not included), _LARGEST_BOUND)), True
+        if abs(limit) > _LARGEST_EXACT:
+            limit, included = _double_below(min(int(limit) - (not included), _LARGEST_BOUND)), True
         elif not included and limit and "number" in declared_types(schema):
             # 0.99999999999999999 is below 1, but whoever parses it gets 1.0.
-            limit, included = math.nextafter(limit, -math.inf), True
+            limit, included = _rounded_down(math.nextafter(limit, -math.inf)), True
+        elif not is_exact(limit):
+            limit = _rounded_down(limit)
         schema[inclusive if included else exclusive] = outwards * limit
 
 
@@ -44,9 +53,13 @@ def _number(value: object, key: str, where: str) -> float:
     return value
 
 
-def _double_below(limit: float) -> float:
+def _rounded_down(number: float) -> float:
+    return float(_EXACT_DIGITS.create_decimal(repr(number)))
+
+
+def _double_below(limit: int) -> int:
     """llguidance uses a double's exact value for integers, and its shortest spelling for other numbers."""
     double = float(limit)
-    while double > limit or Decimal(repr(double)) > Decimal(limit):
+    while double > limit or Decimal(repr(double)) > limit:
         double = math.nextafter(double, -math.inf)
-    return double
+    return int(double)

@@ -47,7 +47,7 @@ class Grammars:
             # Some faults only show here.
             matcher.mask()
         except GrammarError as error:
-            raise refusal(str(error)) from None
+            raise refusal(error.reason) from None
         return matcher
 
     def _native_tokenizer(self) -> LLTokenizer:

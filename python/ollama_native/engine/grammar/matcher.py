@@ -16,6 +16,10 @@ MOST_FORCED_TOKENS = 256
 class GrammarError(RuntimeError):
     """llguidance met one of its limits, or the vocabulary cannot spell what must come next."""
 
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the format cannot be followed any further ({reason}); simplify the schema")
+        self.reason = reason
+
 
 class Matcher:
     """Only `accept` changes it. After a `GrammarError` it is of no further use."""

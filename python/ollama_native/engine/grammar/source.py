@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ollama_native.engine.grammar.bounds import LARGEST_EXACT
+from ollama_native.engine.grammar.bounds import is_exact
 from ollama_native.engine.grammar.document import Schema, constants, declared_types, objects_in, type_names
 from ollama_native.engine.grammar.endless import refuse_endless
 from ollama_native.engine.grammar.faults import refusal
@@ -27,7 +27,7 @@ def grammar_source(format: str | Mapping[str, Any]) -> str:
         prepared = prepare(format)
         refuse_endless(prepared)
         options = _FIXED_SPACING | (_NO_UNICODE_ESCAPES if prepared.mixes_keys else _ALL_ESCAPES)
-        if _has_large_constant([prepared.root, *prepared.definitions.values()]):
+        if _has_long_constant([prepared.root, *prepared.definitions.values()]):
             return _SpelledOut(prepared, options).source()
     except RecursionError:
         raise refusal("it is nested too deeply, or refers to itself with nothing in between") from None
@@ -36,7 +36,7 @@ def grammar_source(format: str | Mapping[str, Any]) -> str:
 
 
 class _SpelledOut:
-    """llguidance rounds a schema's numbers to doubles. So large constants and what holds them become rules."""
+    """llguidance rounds a schema's numbers to doubles. So long constants and what holds them become rules."""
 
     def __init__(self, prepared: Prepared, options: Mapping[str, Any]) -> None:
         self._prepared = prepared
@@ -57,7 +57,7 @@ class _SpelledOut:
         return self._rule(self._body(schema))
 
     def _body(self, schema: Schema) -> str:
-        if isinstance(schema, bool) or not (_has_large_constant(schema) or _has_reference(schema)):
+        if isinstance(schema, bool) or not (_has_long_constant(schema) or _has_reference(schema)):
             return _json({"allOf": [schema]}, self._options)
         keywords, types = schema.keys() - {"type"}, declared_types(schema)
         if keywords in ({"const"}, {"enum"}):
@@ -76,7 +76,7 @@ class _SpelledOut:
             if properties and all(key in properties for key in required):
                 return self._object(properties, required)
         raise refusal(
-            f"constants beyond {LARGEST_EXACT} can only be used with plain objects, arrays and unions; "
+            "constants of over 15 digits can only be used with plain objects, arrays and unions; "
             "write them as strings"
         )
 
@@ -97,14 +97,14 @@ class _SpelledOut:
         return f'"{{" {first}'
 
 
-def _has_large_constant(schema: object) -> bool:
-    return any(_is_large(node.get("const")) or _is_large(node.get("enum")) for node in objects_in(schema))
+def _has_long_constant(schema: object) -> bool:
+    return any(_is_long(node.get("const")) or _is_long(node.get("enum")) for node in objects_in(schema))
 
 
-def _is_large(value: object) -> bool:
+def _is_long(value: object) -> bool:
     if isinstance(value, dict | list):
-        return any(map(_is_large, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int | float) and abs(value) > LARGEST_EXACT
+        return any(map(_is_long, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float) and not is_exact(value)
 
 
 def _has_reference(schema: Schema) -> bool:

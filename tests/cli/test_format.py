@@ -1,0 +1,32 @@
+import json
+
+import pytest
+
+from tests.cli.processes import failure, output
+from tests.cli.test_conversation import chat, say
+from tests.grammar.schemas import record
+from tests.models import EMBEDDING_MODEL
+
+SCHEMA = json.dumps(record(capital={"enum": ["Paris", "Rome"]}))
+
+
+def test_an_answer_follows_the_format(variants):
+    question = "What is the capital of France?"
+    assert output("run", "brief", "--format", SCHEMA, question, **variants) == '{"capital": "Paris"}\n'
+    assert output("run", "brief", "--format", "json", question, **variants).startswith("{")
+
+
+def test_every_reply_of_a_chat_follows_the_format(variants):
+    with chat("brief", variants, "--format", SCHEMA) as terminal:
+        assert [list(json.loads(say(terminal, line))) for line in ("France?", "Italy?")] == [["capital"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("wrong", "reason"), [("yaml", 'expected "json"'), ("{", "not valid JSON"), ('{"type": "text"}', "Invalid type")]
+)
+def test_a_wrong_format_is_explained(variants, wrong, reason):
+    assert reason in failure("run", "brief", "--format", wrong, "Hi", **variants)
+
+
+def test_an_embedding_model_takes_no_format(embedding_gguf):
+    assert "--format is for text models" in failure("run", EMBEDDING_MODEL, "--format", "json", "Hi")
