@@ -58,10 +58,10 @@ def test_sampling_a_token(benchmark, spec):
 
 
 def test_planning_a_step_for_16_streams(benchmark):
-    scheduler = Scheduler(PrefixCache(FakeMemory(4096, 16), can_rewind=True), 512)
+    scheduler = Scheduler(PrefixCache(FakeMemory(4096, 16)), 512)
     for token in range(16):
         scheduler.add(Sequence([token]))
-    assert len(benchmark(scheduler.plan, 512)) == 16
+    assert len(benchmark(scheduler.plan, lambda depth: 512)) == 16
 
 
 def test_embedding_64_passages(benchmark):

@@ -16,17 +16,19 @@ add_library(kernels OBJECT
     kernels/ggml_experts.cpp
     kernels/ggml_fusion.cpp
     kernels/ggml_products.cpp
+    kernels/ggml_rotation.cpp
     kernels/ggml_weights.cpp)
 target_include_directories(kernels SYSTEM PRIVATE
     "${upstream}/ggml/include" "${upstream}/ggml/src" "${upstream}/ggml/src/ggml-cpu")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT MSVC)
-    target_sources(kernels PRIVATE kernels/avx2.cpp kernels/avx512.cpp)
+    target_sources(kernels PRIVATE kernels/avx2.cpp kernels/avx512bw.cpp kernels/avx512.cpp)
     target_compile_definitions(kernels PRIVATE OLLAMA_NATIVE_X86)
     # Every multiply-add is written out, so that results do not depend on what the compiler chooses to fuse.
     set(avx2 -mavx2 -mfma -mf16c -ffp-contract=off)
-    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
     set_source_files_properties(kernels/avx2.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
-    set_source_files_properties(kernels/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+    set_source_files_properties(kernels/avx512bw.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+    set_source_files_properties(kernels/avx512.cpp PROPERTIES COMPILE_OPTIONS "${avx512};-mavx512vnni")
     include(CheckCXXCompilerFlag)
     check_cxx_compiler_flag(-mavxvnni HAS_AVX_VNNI)
     if(HAS_AVX_VNNI)

@@ -51,6 +51,32 @@ void require(bool condition, const char* message) {
     }
 }
 
+void check_sizes(int64_t first, int64_t second, int threads) {
+    check_range("a size", first, 1, 1 << 16);
+    check_range("a size", second, 1, 1 << 16);
+    check_range("threads", threads, 1, GGML_MAX_N_THREADS);
+}
+
+std::vector<int64_t> product_tasks(int64_t panels, int64_t groups, int threads) {
+    check_sizes(panels, groups, threads);
+    const kernels::ProductTasks tasks(panels, groups, threads);
+    std::vector<int64_t> sizes;
+    for (int64_t task = 0; task < tasks.count(); ++task) {
+        sizes.push_back(tasks.panels(task).size() * tasks.groups(task).size());
+    }
+    return sizes;
+}
+
+std::vector<int64_t> attention_tasks(int64_t heads, int64_t rows, int threads) {
+    check_sizes(heads, rows, threads);
+    const kernels::AttentionTasks tasks(heads, rows, threads);
+    std::vector<int64_t> sizes;
+    for (int64_t task = 0; task < tasks.count(); ++task) {
+        sizes.push_back(tasks.rows(task).size());
+    }
+    return sizes;
+}
+
 class Node {
   public:
     static std::unique_ptr<Node> matmul(const Array<uint8_t>& weights, const std::string& type,
@@ -112,6 +138,26 @@ class Node {
         if (sinks) {
             ggml_flash_attn_ext_add_sinks(out, node->tensor(GGML_TYPE_F32, *sinks));
         }
+        node->finish(out);
+        kernels::pin(out, set_named(set_name));
+        return node;
+    }
+
+    static std::unique_ptr<Node> rotation(const Array<float>& heads, const Array<int32_t>& positions, int width,
+                                          bool by_halves, float base, float yarn_factor,
+                                          const std::optional<Array<float>>& divisors, const std::string& set_name,
+                                          int threads) {
+        require(heads.ndim() == 3 && positions.ndim() == 1 && positions.size() == heads.shape(0),
+                "each token needs a position");
+        require(width > 0 && width % 2 == 0 && width <= heads.shape(2), "the width must be even and fit a head");
+        require(!divisors || (divisors->ndim() == 1 && divisors->size() == width / 2), "each pair needs a divisor");
+        require(base > 1 && base < 1e12f && yarn_factor >= 1, "the base must be above 1 and the factor at least 1");
+        auto node = std::unique_ptr<Node>(new Node(threads));
+        ggml_tensor* out = ggml_rope_ext(node->context_.get(), node->tensor(GGML_TYPE_F32, heads),
+                                         node->tensor(GGML_TYPE_I32, positions),
+                                         divisors ? node->tensor(GGML_TYPE_F32, *divisors) : nullptr, width,
+                                         by_halves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 4096, base,
+                                         1 / yarn_factor, yarn_factor > 1, 1, 32, 1);
         node->finish(out);
         kernels::pin(out, set_named(set_name));
         return node;
@@ -229,6 +275,10 @@ void bind_kernels(py::module_& module) {
     module.def(
         "active_kernels", [] { return std::string(kernels::active() ? kernels::active()->name : "off"); },
         "The set that models use, or 'off'.");
+    module.def("product_tasks", product_tasks, "panels"_a, "groups"_a, "threads"_a,
+               "The size of each task of a product, as its panels of rows times its groups of tokens.");
+    module.def("attention_tasks", attention_tasks, "heads"_a, "rows"_a, "threads"_a,
+               "The rows in each task of an attention, in which so many rows read each head of the cache.");
     py::class_<Node>(module, "Node", "One operation on one of `kernel_sets()`, or on upstream's kernel for 'off'.")
         .def_static("matmul", &Node::matmul, "weights"_a, "type"_a, "input"_a, py::kw_only(), "experts"_a = py::none(),
                     "kernels"_a, "threads"_a,
@@ -242,6 +292,9 @@ void bind_kernels(py::module_& module) {
                     "kernels"_a, "threads"_a,
                     "Queries are [slice, token, head, width], keys and values [cell, head, width], the mask "
                     "[slice, 1, token, column] and cells [slice, column]. Half floats are passed as their bits.")
+        .def_static("rotation", &Node::rotation, "heads"_a, "positions"_a, py::kw_only(), "width"_a, "by_halves"_a,
+                    "base"_a = 10000.0, "yarn_factor"_a = 1.0, "divisors"_a = py::none(), "kernels"_a, "threads"_a,
+                    "RoPE on the first `width` values of `heads` [token, head, value]. YaRN extends 4,096 positions.")
         .def("run", &Node::run)
         .def("result", &Node::result, "The output of the last `run`, in four dimensions.");
 }

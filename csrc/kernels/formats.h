@@ -156,7 +156,7 @@ struct WithMinimum : KFormat<Isa, kBits, 0> {
         uint8_t factors[12], bytes[32 * kBits];
     };
     uint16_t scales[WithMinimum::kRows], minimums[WithMinimum::kRows];
-    uint8_t factors[8][WithMinimum::kRows];       // the scale's, below the two low bits of the minimum's
+    uint8_t factors[8][WithMinimum::kRows];        // the scale's, below the two low bits of the minimum's
     uint32_t minimum_factors[WithMinimum::kRows];  // the other four bits of each
     Codes<Isa, kBits> codes[8];
 

@@ -1,7 +1,5 @@
 #include "ggml_attention.h"
 
-#include <algorithm>
-
 #include "ggml-impl.h"
 
 namespace ollama_native::kernels {
@@ -25,14 +23,12 @@ void attention(const KernelSet& set, const ggml_compute_params& params, ggml_ten
     const ggml_tensor *mask = node->src[3], *sinks = node->src[4], *cells = node->src[5];
     const int64_t group = q->ne[2] / k->ne[2];
     // The rows that read one head of the cache in one slice: each token's grouped heads in turn.
-    const int64_t rows = q->ne[1] * group, heads = k->ne[2] * q->ne[3];
-    const int64_t parts = std::min(rows, std::max(divide_up(rows, kAttentionRows), divide_up(params.nth, heads)));
+    const AttentionTasks tasks(k->ne[2] * q->ne[3], q->ne[1] * group, params.nth);
     const size_t own_bytes = whole_lines(set.attention_scratch(k->ne[0], v->ne[0]) * sizeof(float));
 
-    run_tasks(params, heads * parts, [&](int64_t task) {
-        const int64_t cache_head = task % heads % k->ne[2], slice = task % heads / k->ne[2];
-        // The last tokens see the most columns, so they go first and the short tasks fill the gaps at the end.
-        const Range own = share(rows, parts - 1 - task / heads, parts);
+    run_tasks(params, tasks.count(), [&](int64_t task) {
+        const int64_t cache_head = tasks.head(task) % k->ne[2], slice = tasks.head(task) / k->ne[2];
+        const Range own = tasks.rows(task);
         Query queries[kAttentionRows];
         for (int64_t row = own.begin; row < own.end; ++row) {
             const int64_t token = row / group, head = cache_head * group + row % group;

@@ -108,7 +108,7 @@ class BufferType : public ggml::cpu::extra_buffer_type {
 
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {
         if (node->op == GGML_OP_FLASH_ATTN_EXT) {
-            return node->extra ? static_cast<Runner*>(node->extra) : runner(active());
+            return runner(set_for(node));
         }
         const bool reads_weights =
             node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID || node->op == GGML_OP_GET_ROWS;
@@ -167,6 +167,10 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size)
 }  // namespace
 
 void pin(ggml_tensor* tensor, const KernelSet* set) { tensor->extra = runner(set); }
+
+const KernelSet* set_for(const ggml_tensor* node) {
+    return node->extra ? static_cast<Runner*>(node->extra)->set() : active();
+}
 
 const KernelSet* packed_for(const ggml_tensor* weights) {
     return is_ours(weights) && weights->extra ? static_cast<Runner*>(weights->extra)->set() : nullptr;

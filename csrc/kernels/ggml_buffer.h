@@ -14,9 +14,12 @@ bool ollama_native_attends_to_one_list();
 
 namespace ollama_native::kernels {
 
-// Makes a weight that has no data yet, or an attention node, use `set` in place of the active one, so that tests and
-// benchmarks can compare sets in one process. For a node, null means upstream's kernel.
+// Makes a weight that has no data yet, or an attention or RoPE node, use `set` in place of the active one, so that
+// tests and benchmarks can compare sets in one process. For a node, null means upstream's kernel.
 void pin(ggml_tensor* tensor, const KernelSet* set);
+
+// The set that is pinned to a node, or else the active one.
+const KernelSet* set_for(const ggml_tensor* node);
 
 // Null if the tensor is not one of our weights.
 const KernelSet* packed_for(const ggml_tensor* weights);

@@ -6,6 +6,7 @@
 #include "ggml-impl.h"
 #include "ggml_buffer.h"
 #include "ggml_products.h"
+#include "ggml_rotation.h"
 
 namespace ollama_native::kernels {
 namespace {
@@ -24,15 +25,17 @@ const ggml_tensor* partner(const ggml_tensor* node, ggml_op op, const ggml_tenso
     if (!node || node->op != op || !ggml_are_same_shape(node, operand) || !has_float_rows(node)) {
         return nullptr;
     }
-    const ggml_tensor* other = node->src[0] == operand ? node->src[1] : node->src[1] == operand ? node->src[0] : nullptr;
+    const ggml_tensor* other = node->src[0] == operand   ? node->src[1]
+                               : node->src[1] == operand ? node->src[0]
+                                                         : nullptr;
     return other && other != operand && has_float_rows(other) ? other : nullptr;
 }
 
 // The same, where the other operand is a row of the model's weights. No result can ever take its memory.
 const float* weight_row(const ggml_tensor* node, ggml_op op, const ggml_tensor* operand) {
     const ggml_tensor* row = partner(node, op, operand);
-    const bool fits = row && row->op == GGML_OP_NONE && !(row->flags & GGML_TENSOR_FLAG_INPUT) &&
-                      ggml_is_vector(row) && row->ne[0] == operand->ne[0];
+    const bool fits = row && row->op == GGML_OP_NONE && !(row->flags & GGML_TENSOR_FLAG_INPUT) && ggml_is_vector(row) &&
+                      row->ne[0] == operand->ne[0];
     return fits ? static_cast<const float*>(row->data) : nullptr;
 }
 
@@ -201,6 +204,9 @@ int run_fused(const ggml_compute_params& params, const ggml_cgraph* graph, int i
     }
     if ((node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM) && active() && !ggml_is_empty(node)) {
         return run_from_norm(params, cursor);
+    }
+    if (node->op == GGML_OP_ROPE && set_for(node)) {
+        return run_rotations(*set_for(node), params, graph, index);
     }
     return 0;
 }

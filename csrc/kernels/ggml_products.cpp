@@ -42,22 +42,18 @@ class Run {
         const bool alone = tokens_ <= kPrivateTokens;
         // By whole groups, because a group's tokens lie in the same cache lines.
         quantize(alone ? Range{0, 1} : share(groups_, params_.ith, params_.nth));
-        if (groups_ <= kStreamingGroups) {
+        const ProductTasks tasks(panels_, groups_, params_.nth);
+        const auto run_task = [&](int64_t task) { multiply(tasks.panels(task), tasks.groups(task)); };
+        if (tasks.streams()) {
             // The graph's allocator may have given the input's memory to the result of a later node.
             const auto reuses_input = [&](const Branch& branch) { return overlap(branch.out, job_.input); };
             if (!alone || std::any_of(job_.branches, job_.branches + outputs_, reuses_input)) {
                 ggml_barrier(params_.threadpool);
             }
-            // One long run for each thread streams best.
-            multiply(share(panels_, params_.ith, params_.nth), {0, groups_});
-            return;
+            run_task(params_.ith);
+        } else {
+            run_tasks(params_, tasks.count(), run_task);
         }
-        // Tokens are divided too only when there are too few panels, since that reads the weights again.
-        const int64_t wanted = kTasksPerThread * params_.nth, row_parts = std::min(panels_, wanted);
-        const int64_t token_parts = std::min(divide_up(groups_, kStreamingGroups), divide_up(wanted, row_parts));
-        run_tasks(params_, row_parts * token_parts, [&](int64_t task) {
-            multiply(share(panels_, task % row_parts, row_parts), share(groups_, task / row_parts, token_parts));
-        });
     }
 
   private:

@@ -13,18 +13,30 @@ constexpr size_t kPrefetchDistance = 2048;
 
 WeightType weight_type(ggml_type type) {
     switch (type) {
-        case GGML_TYPE_Q8_0: return WeightType::q8_0;
-        case GGML_TYPE_Q4_0: return WeightType::q4_0;
-        case GGML_TYPE_Q5_0: return WeightType::q5_0;
-        case GGML_TYPE_Q4_K: return WeightType::q4_k;
-        case GGML_TYPE_Q5_K: return WeightType::q5_k;
-        case GGML_TYPE_Q6_K: return WeightType::q6_k;
-        case GGML_TYPE_IQ4_XS: return WeightType::iq4_xs;
-        case GGML_TYPE_IQ4_NL: return WeightType::iq4_nl;
-        case GGML_TYPE_MXFP4: return WeightType::mxfp4;
-        case GGML_TYPE_F16: return WeightType::f16;
-        case GGML_TYPE_BF16: return WeightType::bf16;
-        default: return WeightType::count;
+        case GGML_TYPE_Q8_0:
+            return WeightType::q8_0;
+        case GGML_TYPE_Q4_0:
+            return WeightType::q4_0;
+        case GGML_TYPE_Q5_0:
+            return WeightType::q5_0;
+        case GGML_TYPE_Q4_K:
+            return WeightType::q4_k;
+        case GGML_TYPE_Q5_K:
+            return WeightType::q5_k;
+        case GGML_TYPE_Q6_K:
+            return WeightType::q6_k;
+        case GGML_TYPE_IQ4_XS:
+            return WeightType::iq4_xs;
+        case GGML_TYPE_IQ4_NL:
+            return WeightType::iq4_nl;
+        case GGML_TYPE_MXFP4:
+            return WeightType::mxfp4;
+        case GGML_TYPE_F16:
+            return WeightType::f16;
+        case GGML_TYPE_BF16:
+            return WeightType::bf16;
+        default:
+            return WeightType::count;
     }
 }
 

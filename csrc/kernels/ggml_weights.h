@@ -39,8 +39,6 @@ struct Weights {
     size_t panel_bytes;
 };
 
-// Up to this many groups of tokens, reading the weights from memory takes about as long as multiplying them.
-constexpr int64_t kStreamingGroups = 4;
 constexpr int64_t kMostChunkRows = 256;
 
 void pack_weights(const KernelSet& set, ggml_tensor* tensor, const uint8_t* file_rows);

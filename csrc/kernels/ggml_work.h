@@ -3,14 +3,13 @@
 
 #include <cstdint>
 
+#include "division.h"
 #include "ggml-cpu-impl.h"
 #include "ggml.h"
 
 namespace ollama_native::kernels {
 
 constexpr size_t kCacheLine = 64;
-
-inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 inline size_t whole_lines(size_t bytes) { return GGML_PAD(bytes, kCacheLine); }
 
@@ -38,19 +37,6 @@ inline bool overlap(const ggml_tensor* a, const ggml_tensor* b) {
     const auto first = reinterpret_cast<uintptr_t>(a->data), second = reinterpret_cast<uintptr_t>(b->data);
     return first < second + ggml_nbytes(b) && second < first + ggml_nbytes(a);
 }
-
-struct Range {
-    int64_t begin, end;
-    int64_t size() const { return end - begin; }
-};
-
-// Part `index` of `count` items cut into `parts` runs whose lengths differ by at most one.
-inline Range share(int64_t count, int64_t index, int64_t parts) {
-    return {count * index / parts, count * (index + 1) / parts};
-}
-
-// Threads take tasks as they finish. So many for each bound how long the others wait for a slow core at the end.
-constexpr int64_t kTasksPerThread = 8;
 
 // Runs task(0) to task(count - 1) across the threads, once all of them have finished what came before.
 template <class Task>

@@ -30,6 +30,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
             normalize<Isa>,
             add<Isa>,
             activate<Isa>,
+            rotate<Isa>,
             attention_scratch,
             attend<Isa>};
 }

@@ -13,6 +13,7 @@ namespace ollama_native::kernels {
 #ifdef OLLAMA_NATIVE_X86
 extern const KernelSet kAvx2;
 extern const KernelSet kAvx512;
+extern const KernelSet kAvx512Bw;
 #endif
 #ifdef OLLAMA_NATIVE_AVX_VNNI
 extern const KernelSet kAvxVnni;
@@ -20,14 +21,14 @@ extern const KernelSet kAvxVnni;
 
 const KernelSet* const* supported() {
     static const auto sets = [] {
-        std::array<const KernelSet*, 4> found{};
+        std::array<const KernelSet*, 5> found{};
 #ifdef OLLAMA_NATIVE_X86
         // Every CPU with AVX2 and FMA also has F16C, which older compilers cannot ask about.
         const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-        const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-                            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+        const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                            __builtin_cpu_supports("avx512vl");
         size_t count = 0;
-        if (avx512) {
+        if (avx512 && __builtin_cpu_supports("avx512vnni")) {
             found[count++] = &kAvx512;
         }
 #ifdef OLLAMA_NATIVE_AVX_VNNI
@@ -36,6 +37,9 @@ const KernelSet* const* supported() {
             found[count++] = &kAvxVnni;
         }
 #endif
+        if (avx512) {
+            found[count++] = &kAvx512Bw;
+        }
         if (avx2) {
             found[count++] = &kAvx2;
         }

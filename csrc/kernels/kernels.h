@@ -58,6 +58,15 @@ struct Norm {
 
 enum class Activation { none, silu, gelu };
 
+// Turns pairs of a head's values: neighbours, or one from each half. Each value has a cosine, and a sine by which its
+// partner is multiplied.
+struct Rotation {
+    bool by_halves;
+    int64_t width;  // a multiple of twice KernelSet::lanes
+    const float* cosines;
+    const float* sines;
+};
+
 // The most query rows that share one pass over the keys. Their queries, outputs and scores stay in the L2 cache.
 constexpr int64_t kAttentionRows = 96;
 
@@ -89,11 +98,12 @@ struct KernelSet {
     const char* name;
     int64_t lanes;
     Matmul matmul[static_cast<size_t>(WeightType::count)];
-    // In these three, `out` may be an input. A norm's width is a whole number of blocks.
+    // In these four, `out` may be an input. A norm's width is a whole number of blocks.
     void (*normalize)(const Norm& norm, const float* row, int64_t width, float* out);
     void (*add)(const float* first, const float* second, int64_t width, float* out);
     // Multiplies the result by `factors`, unless that is null.
     void (*activate)(Activation activation, const float* row, const float* factors, int64_t width, float* out);
+    void (*rotate)(const Rotation& rotation, const float* head, float* out);
     size_t (*attention_scratch)(int64_t key_width, int64_t value_width);
     void (*attend)(const Attention& attention);
 };

@@ -35,7 +35,8 @@ ALWAYS_INLINE void add_block(const Span& span, int block, const typename Span::I
         typename Isa::Ints sums[kTokens][2];
         Span::Dot::template sum<kSteps>(
             sums, [&](int t) INLINED { return Isa::splat_int(Span::kOffset ? input.seeds[part][t] : 0); },
-            [&](auto step, int half) INLINED { return span.template step<kFirst + decltype(step)::value>(block, half); },
+            [&](auto step, int half)
+                INLINED { return span.template step<kFirst + decltype(step)::value>(block, half); },
             [&](int t, int step) INLINED -> const auto& { return input.steps[t][kFirst + step]; });
         unroll<2>([&](auto half) INLINED {
             auto weight_scale = Isa::splat(1);

@@ -1,4 +1,4 @@
-// The steps on single rows that go before and after a matrix product. All take any width.
+// The steps on single rows that go before and after a matrix product.
 #pragma once
 
 #include <cstring>
@@ -49,7 +49,8 @@ void normalize(const Norm& norm, const float* row, int64_t width, float* out) {
     const auto scale = Isa::splat(1 / __builtin_sqrtf(variance + norm.epsilon));
     const auto scaled = [&](Floats x, Floats weight) INLINED { return (x - centre) * scale * weight; };
     if (norm.bias) {
-        map<Isa>(width, out, [&](Floats x, Floats w, Floats b) { return scaled(x, w) + b; }, row, norm.weight, norm.bias);
+        map<Isa>(
+            width, out, [&](Floats x, Floats w, Floats b) { return scaled(x, w) + b; }, row, norm.weight, norm.bias);
     } else {
         map<Isa>(width, out, scaled, row, norm.weight);
     }
@@ -85,6 +86,19 @@ void activate(Activation activation, const float* row, const float* factors, int
         map_gated<Isa>(row, factors, width, out, [](Floats x) INLINED {
             return damp<Isa>(x, x * (x * x * 0.044715f + 1.0f) * (-2 * 0.7978845608f * kLog2E));
         });
+    }
+}
+
+template <class Isa>
+void rotate(const Rotation& rotation, const float* head, float* out) {
+    const int64_t half = rotation.width / 2;
+    const auto turn = [&](int64_t i, auto own, auto partner) INLINED {
+        Isa::store(out + i, Isa::fma(own, Isa::load(rotation.cosines + i), partner * Isa::load(rotation.sines + i)));
+    };
+    for (int64_t i = 0; i < half; i += Isa::kLanes) {
+        const auto first = Isa::load(head + i), second = Isa::load(head + half + i);
+        turn(i, first, rotation.by_halves ? second : Isa::swap_neighbours(first));
+        turn(half + i, second, rotation.by_halves ? first : Isa::swap_neighbours(second));
     }
 }
 

@@ -1,10 +1,9 @@
 // The vector operations that the kernels are written in, on 256 bits.
 #pragma once
 
-#include <immintrin.h>
-
 #include <cstdint>
 
+#include "intrinsics.h"
 #include "unroll.h"
 
 namespace ollama_native::kernels {
@@ -31,6 +30,7 @@ struct Vectors256 {
     static Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
     static Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
     static Floats abs(Floats x) { return _mm256_andnot_ps(splat(-0.0f), x); }
+    static Floats swap_neighbours(Floats x) { return _mm256_permute_ps(x, 0xB1); }
     static Floats round(Floats x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
     static Floats with_sign_of(Floats x, Floats sign) { return _mm256_or_ps(x, _mm256_and_ps(sign, splat(-0.0f))); }
     static Floats zero_where_less(Floats a, Floats b, Floats x) {
@@ -104,6 +104,13 @@ struct Vectors256 {
         half = _mm_add_epi32(half, _mm_shuffle_epi32(half, 0x4E));
         return _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_shuffle_epi32(half, 0xB1)));
     }
+
+    static Ints add_ints(Ints a, Ints b) { return _mm256_add_epi32(a, b); }
+    static Ints add_shorts(Ints a, Ints b) { return _mm256_add_epi16(a, b); }
+    // Both multiply and add neighbours: unsigned bytes by signed ones into shorts, and shorts into integers.
+    static Ints byte_pairs(Ints a, Ints b) { return _mm256_maddubs_epi16(a, b); }
+    static Ints short_pairs(Ints a, Ints b) { return _mm256_madd_epi16(a, b); }
+    static Ints high_bytes(Ints shorts) { return _mm256_srai_epi16(shorts, 8); }
 
     static Ints to_shorts(Ints first, Ints second) {
         return _mm256_permute4x64_epi64(_mm256_packs_epi32(first, second), 0xD8);

@@ -9,7 +9,7 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Batch', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Threads', 'Tokenizer', 'active_kernels', 'architectures', 'devices', 'kernel_sets', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Batch', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Threads', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'devices', 'kernel_sets', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
 class Device:
     """
     Something that ggml can compute on.
@@ -223,9 +223,19 @@ class Node:
         Queries are [slice, token, head, width], keys and values [cell, head, width], the mask [slice, 1, token, column] and cells [slice, column]. Half floats are passed as their bits.
         """
     @staticmethod
-    def matmul(weights: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8], input: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], *, kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
+    def matmul(weights: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8], type: str, input: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], *, experts: typing.Annotated[numpy.typing.ArrayLike, numpy.int32] | None = None, kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
         """
-        `input` [..., width] times the transpose of `weights`, which are rows of Q8_0 blocks.
+        `input` [..., width] times the transpose of `weights`, whose rows are bytes of the ggml `type`. With `experts` [token, pick], weights are [expert, row, byte] and the input is [token, pick or 1, width].
+        """
+    @staticmethod
+    def rotation(heads: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], positions: typing.Annotated[numpy.typing.ArrayLike, numpy.int32], *, width: typing.SupportsInt | typing.SupportsIndex, by_halves: bool, base: typing.SupportsFloat | typing.SupportsIndex = 10000.0, yarn_factor: typing.SupportsFloat | typing.SupportsIndex = 1.0, divisors: typing.Annotated[numpy.typing.ArrayLike, numpy.float32] | None = None, kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
+        """
+        RoPE on the first `width` values of `heads` [token, head, value]. YaRN extends 4,096 positions.
+        """
+    @staticmethod
+    def rows(weights: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8], type: str, indexes: typing.Annotated[numpy.typing.ArrayLike, numpy.int32], *, kernels: str) -> Node:
+        """
+        Rows of `weights` as floats, as a token table is read.
         """
     def result(self) -> numpy.typing.NDArray[numpy.float32]:
         """
@@ -241,11 +251,19 @@ def architectures() -> list[str]:
     """
     The values of `general.architecture` that can be loaded.
     """
+def attention_tasks(heads: typing.SupportsInt | typing.SupportsIndex, rows: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex) -> list[int]:
+    """
+    The rows in each task of an attention, in which so many rows read each head of the cache.
+    """
 def devices() -> list[Device]:
     ...
 def kernel_sets() -> list[str]:
     """
     The sets of our kernels that this CPU can run, fastest first.
+    """
+def product_tasks(panels: typing.SupportsInt | typing.SupportsIndex, groups: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex) -> list[int]:
+    """
+    The size of each task of a product, as its panels of rows times its groups of tokens.
     """
 def projector_inputs(path: os.PathLike | str | bytes) -> list[str]:
     """

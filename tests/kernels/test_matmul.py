@@ -73,11 +73,10 @@ def test_halves_that_all_pull_one_way_do_not_overflow(kernels):
 
 
 @pytest.mark.parametrize("kind", HALF_TYPES)
-def test_halves_are_closer_to_the_truth_than_upstream(random, kernels, kind):
+def test_halves_lose_less_than_rounding_the_activations_to_f16_would(random, kernels, kind):
     weights, tokens = random_weights(random, kind, 256, 1024), random.standard_normal((1, 1024), np.float32)
-    truth = tokens @ dequantized(weights, kind).T
-    ours, theirs = (np.linalg.norm(product(weights, kind, tokens, name) - truth) for name in (kernels, "off"))
-    assert ours < theirs
+    truth, rounded = (values @ dequantized(weights, kind).T for values in (tokens, tokens.astype(np.float16)))
+    assert np.linalg.norm(product(weights, kind, tokens, kernels) - truth) < 0.5 * np.linalg.norm(rounded - truth)
 
 
 def test_a_half_that_is_not_finite_spoils_only_its_row(random, kernels):

@@ -14,7 +14,7 @@ every_kernel_set = pytest.mark.parametrize(
     "kernels",
     [
         pytest.param(name, marks=pytest.mark.skipif(name not in core.kernel_sets(), reason=f"this CPU lacks {name}"))
-        for name in ("avx2", "avxvnni", "avx512")
+        for name in ("avx2", "avxvnni", "avx512bw", "avx512")
     ],
 )
 
