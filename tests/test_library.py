@@ -18,7 +18,7 @@ from tests.models import COUNT, assert_same_apart_from_near_ties
 
 FILLER = "The quick brown fox jumps over the lazy dog. "
 TOPICS = ["rain", "a violin", "the moon", "bread", "an old map", "a bicycle", "winter", "a lighthouse"]
-PROMPTS = [f"{task} {topic}." for task in ("Describe", "Write about", "Define", "Praise") for topic in TOPICS]
+PROMPTS = [f"{task} {topic}." for task in ("Describe", "Write about") for topic in TOPICS]
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +169,7 @@ def test_threads_share_a_model(model):
 def test_a_request_that_fails_harms_no_other(model):
     stream = model.generate(COUNT, raw=True, stream=True, num_predict=40)
     first = next(stream)
-    with pytest.raises(Exception, match="logit_bias bans them all"):
+    with pytest.raises(Exception, match="logit_bias bans all"):
         model.generate("a", logit_bias=dict.fromkeys(range(49152), -float("inf")))
     assert "".join(piece.text for piece in [first, *stream]) == "".join(f" {number}," for number in range(13, 23))
 

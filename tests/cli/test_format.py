@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.cli.processes import failure, output
+from tests.cli.processes import failure, output, run
 from tests.cli.test_conversation import chat, say
 from tests.grammar.schemas import record
 from tests.models import EMBEDDING_MODEL
@@ -13,7 +13,12 @@ SCHEMA = json.dumps(record(capital={"enum": ["Paris", "Rome"]}))
 def test_an_answer_follows_the_format(variants):
     question = "What is the capital of France?"
     assert output("run", "brief", "--format", SCHEMA, question, **variants) == '{"capital": "Paris"}\n'
-    assert output("run", "brief", "--format", "json", question, **variants).startswith("{")
+
+
+def test_json_that_is_cut_short_gets_a_note(variants):
+    result = run("run", "narrow", "--format", "json", "Hi", **variants)
+    assert result.stdout.startswith("{")
+    assert "before the JSON was complete" in result.stderr
 
 
 def test_every_reply_of_a_chat_follows_the_format(variants):

@@ -4,7 +4,6 @@ import datetime
 import enum
 import ipaddress
 import uuid
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -27,6 +26,8 @@ ADA = (
     "Reply with a JSON record of this person's name, age, city, occupation and whether they are married.\n\n"
     "Ada Hill, 36, is a married baker from Lyon."
 )
+ECHO = 'Write {"age": 36} and nothing else.'
+"""With no schema to end it, the text model adds keys to Ada's record for ever."""
 
 
 class Colour(enum.Enum):
@@ -47,7 +48,6 @@ class Bounded(BaseModel):
     id: int = Field(ge=-(2**63), le=2**63 - 1)
     code: str = Field(pattern=r"^[A-Z]{2}-\d+$", max_length=6)
     word: str = Field(min_length=2, max_length=4)
-    price: Decimal = Field(ge=0, le=10)
 
 
 class Formats(BaseModel):
@@ -117,6 +117,8 @@ SCHEMAS = {
     "anchor": {"$ref": "#it", "$defs": {"a": {"$anchor": "it", "type": "null"}}},
     "root reference": {"type": "array", "items": {"$ref": "#"}, "maxItems": 2},
     "zod record": {"type": "object", "propertyNames": {"type": "string"}, "additionalProperties": {"const": 1}},
+    "zod optional": record(a={"anyOf": [{"not": {}}, {"type": "boolean"}]}),
+    "fraction or null": {"type": ["number", "null"], "minimum": -0.75, "exclusiveMaximum": 0, "multipleOf": 0.25},
     "zod integer": {"type": "integer", "minimum": -9007199254740991, "maximum": 9007199254740991},
     "zod union": {"oneOf": [record(k={"const": "a"}), record(k={"const": "b"}, n={"type": "integer"})]},
     "union of types": {"oneOf": [{"type": "integer"}, {"type": "string"}, {"enum": [1.5, None]}]},

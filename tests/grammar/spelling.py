@@ -27,6 +27,12 @@ def allowed(matcher):
     return np.flatnonzero(np.unpackbits(np.frombuffer(matcher.mask(), np.uint8), bitorder="little")).tolist()
 
 
+def spells(matcher, text):
+    """Whether this is a whole text of the grammar. The matcher stays where it is."""
+    tokens = [*text.encode(), END]
+    return matcher.allowed_prefix(tokens) == len(tokens)
+
+
 def accepts(schema, text):
     matcher = compiled(schema)
     for byte in text.encode():

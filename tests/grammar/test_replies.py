@@ -13,7 +13,7 @@ import ollama_native
 from ollama_native import Error, InvalidRequestError, Model
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.grammar import Grammars
-from tests.grammar.schemas import ADA, Formats, Home, Large, Person, record
+from tests.grammar.schemas import ADA, ECHO, Formats, Home, Large, Person, record
 from tests.models import COUNT, TEXT_MODEL
 from tests.processes import python
 
@@ -42,7 +42,7 @@ def test_a_record_is_filled_in_from_the_prompt(model):
 
 
 def test_json_is_an_object(model):
-    assert json.loads(model.generate(ADA, format="json").text)["age"] == 36
+    assert json.loads(model.generate(ECHO, format="json").text) == {"age": 36}
 
 
 @pytest.mark.parametrize("kind", [Formats, Home, Large])
@@ -65,6 +65,12 @@ def test_the_model_is_not_run_once_nothing_is_left_to_choose(model, steps):
     steps.clear()
     reply = model.generate("Hi", format={"const": "é 🦙 <|im_end|> and more"}, draft_num_predict=0)
     assert (reply.text, reply.done_reason, len(steps)) == ('"é 🦙 <|im_end|> and more"', "stop", 1)
+
+
+def test_forced_text_may_end_inside_a_character(model):
+    choices = ["café", "cafè", "caf🦙", "caf🦚"]
+    for pair in (choices[:2], choices[2:]):
+        assert json.loads(model.generate("Hi", format={"enum": pair}).text) in pair
 
 
 def test_logprobs_are_the_models_own_for_every_token(model):
@@ -108,9 +114,8 @@ def test_a_grammar_that_meets_a_limit_fails_alone(model):
     expected = model.generate(COUNT, raw=True, num_predict=40).text
     neighbour = model.generate(COUNT, raw=True, num_predict=40, stream=True)
     first = next(neighbour).text
-    with pytest.raises(Error, match=r"the format cannot be followed.*simplify") as failure:
+    with pytest.raises(InvalidRequestError, match=r"^the format cannot be followed.*simplify"):
         model.generate("Hi", format=record(a={"type": "boolean"}, b=wide))
-    assert failure.value.status_code == 500
     assert first + "".join(piece.text for piece in neighbour) == expected
 
 

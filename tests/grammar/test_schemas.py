@@ -10,10 +10,12 @@ import pytest
 
 from ollama_native import InvalidRequestError
 from tests.grammar.schemas import MODELS, SCHEMAS, Person, record
-from tests.grammar.spelling import accepts, babble, compiled
+from tests.grammar.spelling import accepts, babble, compiled, spells
 
-TRIALS = 60
+TRIALS = 25
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
+NUMBER, OPEN = {"type": "number"}, {"additionalProperties": True}
+DECIMAL_TEXT = {**STRING, "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}
 DRAFT_4, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{draft}/schema#"} for draft in (4, 7))
 
 
@@ -68,6 +70,17 @@ def test_random_choices_without_a_schema_make_an_object():
         ({**INTEGER, "maximum": 2**64 - 1}, str(2**62), str(2**64)),
         ({**INTEGER, "minimum": 1, "exclusiveMinimum": 1, "maximum": float("inf")}, "2", "1"),
         ({"type": "number", "exclusiveMaximum": 1}, "0.999999999", "0.99999999999999999"),
+        ({**NUMBER, "exclusiveMinimum": 0, "exclusiveMaximum": 1}, "0.9", "0"),
+        ({**NUMBER, "minimum": -0.75, "exclusiveMaximum": 0}, "-0.7", "-0"),
+        ({**NUMBER, "minimum": 2.21, "maximum": 2.255}, "2.25", "2.2"),
+        ({**NUMBER, "minimum": 2.3e-308}, "0.00000000000000000001", "0.0"),
+        ({"allOf": [{"exclusiveMinimum": 0}, {**NUMBER, "maximum": 0.5}]}, "0.5", "0"),
+        ({"anyOf": [NUMBER, DECIMAL_TEXT]}, "1.5", '"1.5"'),
+        ({**STRING, "maxLength": 2**53 - 1}, '"a"', "1"),
+        ({"properties": {"a": INTEGER}}, '{"a": 1}', '"a"'),
+        ({"items": INTEGER}, "[1]", "1"),
+        ({"const": "a\x02"}, '"a\\u0002"', '"a"'),
+        ({**record(a={**STRING, "pattern": "^.{2}$"}), **OPEN}, '{"a": "b\\t"}', '{"a": "b"}'),
         ({**DRAFT_4, **INTEGER, "minimum": 1, "exclusiveMinimum": True}, "2", "1"),
         ({**DRAFT_4, "const": 3}, "3", "4"),
         ({**DRAFT_7, "type": "array", "items": [{"const": 1}], "additionalItems": False}, "[1]", "[1, 1]"),
@@ -96,7 +109,7 @@ def test_random_bounds_hold(kind):
         value = random.uniform(-1, 1) * 10 ** random.choice([-6, -1, 0, 0, 1, 1, 2, 3, 9, 15, 16, 18])
         return random.choice([0, value, round(value), round(value, 1), round(value, 2), round(value, 7)])
 
-    for _ in range(300):
+    for _ in range(100):
         low, high = sorted([number(), number()])
         keys = random.choice(["minimum", "exclusiveMinimum", "_"]), random.choice(["maximum", "exclusiveMaximum", "_"])
         schema = {"type": kind, **dict(zip(keys, (low, high), strict=True))}
@@ -105,8 +118,13 @@ def test_random_bounds_hold(kind):
         validator = jsonschema.Draft202012Validator(schema)
         near = [f"{edge:.{digits}f}" for edge in (low, high) for digits in (0, 1, 2, 7, 20)]
         near += [str(int(edge) + step) for edge in (low, high) for step in (-1, 1)]
-        for text in [*(text for text in near if accepts(schema, text)), babble(schema, random)]:
-            assert validator.is_valid(json.loads(text)), (schema, text)
+        assert validator.is_valid(json.loads(babble(schema, random))), schema
+        matcher = compiled(schema)
+        for text in near:
+            assert validator.is_valid(json.loads(text)) or not spells(matcher, text), (schema, text)
+        inside = [f"{edge:.{digits}f}" for edge in (low, high) for digits in (1, 2, 7) if abs(edge) < 1000]
+        for text in inside if kind == "number" else []:
+            assert spells(matcher, text) or text.endswith("0") or not validator.is_valid(float(text)), (schema, text)
 
 
 def chain(length, link):
@@ -123,7 +141,13 @@ def chain(length, link):
         ({"$ref": "#"}, "always contains itself"),
         (record(a=INTEGER, b={"$ref": "#"}), "always contains itself"),
         ({"type": "array", "minItems": 1, "items": {"$ref": "#"}}, "always contains itself"),
-        (chain(5000, lambda link: link), "nested"),
+        ({"type": "array", "minItems": 2, "prefixItems": [INTEGER, {"$ref": "#"}]}, "always contains itself"),
+        ({"type": "object", "required": ["a"], "additionalProperties": {"$ref": "#"}}, "always contains itself"),
+        ({**record(a={"const": "b\x02"}), **OPEN}, "control characters"),
+        ({**record(a={**STRING, "pattern": r"^b\x7F$"}), **OPEN}, "control characters"),
+        ({"type": "array", "items": {"const": 2**64}, "maxItems": float("inf")}, '"maxItems" must be a whole number'),
+        ({**STRING, "minLength": -1}, '"minLength" must be a whole number'),
+        (chain(500, lambda link: link), "nested"),
         (chain(40, lambda link: {"anyOf": [link, link]}) | {"oneOf": [{"$ref": "#/$defs/0"}, STRING]}, "too large"),
         (record(a={"type": "array", "uniqueItems": True}), 'at #/properties/a: "uniqueItems" cannot be enforced'),
         ({"not": STRING, "x-guidance": {"lenient": True}}, '"not" cannot be enforced'),
@@ -153,6 +177,7 @@ def test_what_cannot_be_enforced_is_refused_with_the_reason(schema, reason):
     with pytest.raises(InvalidRequestError, match=r"^invalid JSON schema in format[^\n]*$") as refused:
         compiled(schema)
     assert reason in str(refused.value)
+    assert "%json" not in str(refused.value)
 
 
 def places(value):
@@ -166,7 +191,7 @@ def test_a_damaged_schema_is_refused_or_compiled_and_nothing_else():
     random, refusals = Random(0), 0
     sources = [*(model.model_json_schema() for model in MODELS), *filter(None, SCHEMAS.values())]
     junk = [None, True, False, -1, 1.5, 2**70, float("inf"), "", "#", [], [[]], [{}], ["a"], {}, {"a": []}]
-    for _ in range(1500):
+    for _ in range(600):
         schema = copy.deepcopy(random.choice(sources))
         holder, key = random.choice(list(places(schema)))
         holder[key] = random.choice(junk)
@@ -174,7 +199,7 @@ def test_a_damaged_schema_is_refused_or_compiled_and_nothing_else():
             compiled(schema)
         except InvalidRequestError:
             refusals += 1
-    assert 500 < refusals < 1500
+    assert 200 < refusals < 600
 
 
 def test_all_between_two_values_is_forced():

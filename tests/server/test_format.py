@@ -8,7 +8,7 @@ import ollama
 import openai
 import pytest
 
-from tests.grammar.schemas import ADA, Person, record
+from tests.grammar.schemas import ADA, ECHO, Person, record
 from tests.models import COUNT, TEXT_MODEL
 
 pytestmark = pytest.mark.usefixtures("text_gguf")
@@ -60,13 +60,15 @@ def test_openais_client_parses_a_model_streamed_or_not(server):
 
 
 def test_openais_other_formats(server):
+    messages = [{"role": "user", "content": ECHO}]
+
     def answer(kind, limit):
         settings = {"response_format": {"type": kind}, "temperature": 0, "max_tokens": limit}
-        return server.openai.chat.completions.create(model=TEXT_MODEL, messages=MESSAGES, **settings).choices[0]
+        return server.openai.chat.completions.create(model=TEXT_MODEL, messages=messages, **settings).choices[0]
 
     assert json.loads(answer("json_object", 200).message.content)["age"] == 36
     assert answer("json_object", 3).finish_reason == "length"
-    free = server.ollama.chat(TEXT_MODEL, MESSAGES, options={**GREEDY, "num_predict": 5})
+    free = server.ollama.chat(TEXT_MODEL, messages, options={**GREEDY, "num_predict": 5})
     assert answer("text", 5).message.content == free.message.content
 
 

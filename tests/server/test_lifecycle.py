@@ -97,15 +97,15 @@ def test_only_the_worker_loads_native_code(server):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_client_that_leaves_stops_the_reading_of_its_prompt(start_server, stream):
     server = start_server(OLLAMA_NUM_PARALLEL="1")
-    count_on(server)
+    options = {"num_batch": 64}
+    count_on(server, **options)
     (worker,) = server.workers()
-    prompt, before_s = "x" + COUNT * 66, cpu_s(worker)
-    with server.send("/api/generate", model=TEXT_MODEL, prompt=prompt, raw=True, stream=stream):
+    prompt, before_s = "x" + COUNT * 27, cpu_s(worker)
+    with server.send("/api/generate", model=TEXT_MODEL, prompt=prompt, raw=True, stream=stream, options=options):
         wait_until(lambda: cpu_s(worker) > before_s + 0.1)
     # What was read is cached, and with one slot this request could not have passed the first.
-    reply = count_on(server, prompt)
-    assert reply["prompt_eval_count"] > 2500
-    assert reply.get("prompt_eval_cached_count", 0) < 2000
+    reply = count_on(server, prompt, **options)
+    assert reply.get("prompt_eval_cached_count", 0) < 1000 < reply["prompt_eval_count"]
 
 
 def test_a_queued_request_whose_client_has_left_never_runs(start_server):

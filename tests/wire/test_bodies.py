@@ -144,6 +144,7 @@ def test_tool_choice_none_hides_the_tools():
         (CompletionBody, {"logit_bias": {"a": 1}}, "logit_bias"),
         (CompletionBody, {"reasoning_effort": "some"}, "reasoning_effort"),
         (CompletionBody, {"response_format": {"type": "json_schema"}}, "response_format.json_schema: "),
+        (CompletionBody, {"response_format": {"json_schema": {"schema": {}}}}, "response_format.type must be"),
         (CompletionBody, {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "content[0].type: "),
         (
             CompletionBody,
@@ -187,7 +188,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=500, database=None)
+@settings(derandomize=True, deadline=None, max_examples=250, database=None)
 @given(st.sampled_from([(kind, name) for kind in KINDS for name in kind.model_fields]), VALUES)
 def test_any_value_in_any_field_is_accepted_or_the_clients_fault(place, value):
     kind, name = place

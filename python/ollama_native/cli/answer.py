@@ -21,8 +21,9 @@ class Verbose:
 class Answer:
     """One reply. After an interruption, `text` holds what was printed."""
 
-    def __init__(self, verbose: Verbose | None) -> None:
+    def __init__(self, verbose: Verbose | None, *, is_json: bool) -> None:
         self.text = ""
+        self._is_json = is_json
         self._verbose = verbose
 
     def show(self, replies: Stream) -> None:
@@ -43,6 +44,8 @@ class Answer:
             )
         if reply.done_reason == "repetition":
             print_note("the reply was stopped because it kept repeating itself")
+        if reply.done_reason == "length" and self._is_json:
+            print_note("the reply reached its length limit before the JSON was complete")
         if self._verbose:
             print_timings(self._verbose, time.perf_counter() - started, reply)
 

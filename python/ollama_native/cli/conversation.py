@@ -60,7 +60,7 @@ class Conversation:
         return True
 
     def _ask(self, question: dict[str, str]) -> None:
-        answer = Answer(self._verbose)
+        answer = Answer(self._verbose, is_json=self._format is not None)
         try:
             answer.show(self._model.chat([*self._messages, question], stream=True, format=self._format))
         except KeyboardInterrupt:

@@ -40,7 +40,7 @@ def run_model(
             if details:
                 print_timings(details, time.perf_counter() - started)
         elif prompt:
-            Answer(details).show(model.generate(prompt, stream=True, format=wanted))
+            Answer(details, is_json=wanted is not None).show(model.generate(prompt, stream=True, format=wanted))
         elif on_terminal and not words:
             Conversation(model, details, wanted).run()
 

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from ollama_native.engine.grammar.matcher import Matcher
+from ollama_native.engine.grammar.matcher import GrammarError, Matcher
 from ollama_native.engine.loop import Job
 from ollama_native.engine.repetition import SAME_TOKEN_LIMIT, is_runaway
 from ollama_native.engine.sequence import Sequence
 from ollama_native.engine.text import TextStream
-from ollama_native.events import Done, DoneReason, Logprob, Sink
+from ollama_native.errors import InvalidRequestError
+from ollama_native.events import Done, DoneReason, Failed, Logprob, Sink
 from ollama_native.native import core
 from ollama_native.options import Options
 
@@ -101,6 +102,12 @@ class Generation(Job):
 
         The reply grows by exactly one token unless it ends. Raises `RuntimeError` or `ValueError` if it cannot go on.
         """
+        try:
+            self._sample(context, row)
+        except GrammarError as error:
+            self.emit(Failed(InvalidRequestError(str(error))))
+
+    def _sample(self, context: core.Context, row: int) -> None:
         grammar, alternatives = self._grammar, self.task.top_logprobs
         if forced := self.forced_tokens():
             self.sampler.accept(forced[:1])

@@ -96,6 +96,8 @@ class _ResponseFormat(Body):
 
     def translate(self) -> str | dict[str, Any] | None:
         if self.type != "json_schema":
+            if self.json_schema:
+                raise InvalidRequestError('response_format.type must be "json_schema" when a json_schema is given')
             return "json" if self.type == "json_object" else None
         if self.json_schema is None:
             raise InvalidRequestError("response_format.json_schema: field required")

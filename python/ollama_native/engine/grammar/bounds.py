@@ -13,6 +13,8 @@ _EXACT_DIGITS = Context(prec=15, rounding=ROUND_FLOOR)
 """llguidance may read a fraction with more digits as the next double."""
 _LARGEST_BOUND = 2**63 - 1024
 """The largest double that is a 64-bit integer."""
+_SMALLEST_BOUND = 1e-30
+"""Each zero after the point nests llguidance's regular expression deeper."""
 _SIDES = (("minimum", "exclusiveMinimum", -1), ("maximum", "exclusiveMaximum", 1))
 
 
@@ -22,6 +24,8 @@ def is_exact(number: float) -> bool:
 
 
 def narrow_bounds(schema: dict[str, Any], where: str) -> None:
+    bounds: dict[str, float] = {}
+    has_fractions = "number" in declared_types(schema)
     for inclusive, exclusive, outwards in _SIDES:
         # Draft 4 has a switch where later drafts have a number.
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
@@ -39,12 +43,28 @@ def narrow_bounds(schema: dict[str, Any], where: str) -> None:
             raise refusal(f"no {inclusive} beyond 64 bits can be enforced; use a string with a pattern", where)
         if abs(limit) > _LARGEST_EXACT:
             limit, included = _double_below(min(int(limit) - (not included), _LARGEST_BOUND)), True
-        elif not included and limit and "number" in declared_types(schema):
-            # 0.99999999999999999 is below 1, but whoever parses it gets 1.0.
+        elif not included and has_fractions:
+            # 0.99999999999999999 is below 1, but whoever parses it gets 1.0. And llguidance finds 0 above 0.
             limit, included = _rounded_down(math.nextafter(limit, -math.inf)), True
         elif not is_exact(limit):
             limit = _rounded_down(limit)
-        schema[inclusive if included else exclusive] = outwards * limit
+        if 0 < abs(limit) < _SMALLEST_BOUND:
+            limit, included = 0 if limit > 0 else -_SMALLEST_BOUND, True
+        bounds[inclusive if included else exclusive] = outwards * limit
+    if has_fractions and (shorter := _shorter_numbers(bounds)):
+        schema["allOf"] = [*schema.get("allOf", ()), {"anyOf": [bounds, {"enum": shorter}]}]
+    else:
+        schema |= bounds
+
+
+def _shorter_numbers(bounds: dict[str, float]) -> list[float]:
+    """llguidance leaves the starts of a bound out of its range, as 0.9 and 0.99 under a maximum of 0.999."""
+    starts = set()
+    for bound in bounds.values():
+        whole, _, digits = f"{Decimal(repr(bound)):f}".partition(".")
+        starts |= {float(f"{whole}.{digits[:count]}") for count in range(1, len(digits))}
+    low, high = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
+    return sorted(start for start in starts if start % 1 and low <= start <= high)
 
 
 def _number(value: object, key: str, where: str) -> float:

@@ -1,5 +1,8 @@
 """Finds recursion with no way out. llguidance accepts it, and the model would write until it is cut off."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ollama_native.engine.grammar.document import Schema, declared_types
 from ollama_native.engine.grammar.faults import refusal
 from ollama_native.engine.grammar.schema import Prepared
@@ -21,10 +24,20 @@ def _can_end(schema: Schema, endless: dict[str, Schema]) -> bool:
         return True
     if schema.get("$ref") in endless or not any(_can_end(part, endless) for part in schema.get("anyOf") or [True]):
         return False
-    needed = list(schema.get("allOf", ()))
-    if declared_types(schema) == {"object"}:
-        needed += [schema.get("properties", {}).get(key, True) for key in schema.get("required", ())]
-    if declared_types(schema) == {"array"} and schema.get("minItems"):
-        items = schema.get("prefixItems") or schema.get("items", [])
-        needed += items[:1] if isinstance(items, list) else [items]
-    return all(_can_end(part, endless) for part in needed)
+    if not all(_can_end(part, endless) for part in schema.get("allOf", ())):
+        return False
+    kinds = declared_types(schema) or {"null"}
+    return any(all(_can_end(part, endless) for part in _needed(schema, kind)) for kind in kinds)
+
+
+def _needed(schema: Mapping[str, Any], kind: str) -> list[Schema]:
+    """What the smallest value of this type holds."""
+    if kind == "object":
+        other = "patternProperties" in schema or schema.get("additionalProperties", True)
+        return [schema.get("properties", {}).get(key, other) for key in schema.get("required", ())]
+    if kind == "array":
+        first, rest = schema.get("prefixItems", []), schema.get("items", True)
+        if isinstance(rest, list):
+            first, rest = rest, schema.get("additionalItems", True)
+        return [*first, rest][: schema.get("minItems", 0)]
+    return []

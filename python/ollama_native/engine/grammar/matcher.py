@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -81,11 +82,13 @@ class Matcher:
 
 
 _DEAD_END = "no token of this model can continue the reply"
+# Positions in the grammar and quotations from it, which the user did not write.
+_NOISE = re.compile(r"^at \d+\(\d+\): (failed to compile JSON schema: )?|\n +\d+ \| .*|<non-verbose/>", re.DOTALL)
 
 
 def _reason(message: str) -> str:
     """llguidance's message on one line, without what it adds for its own developers."""
     if message.startswith("NoExtension"):
         return _DEAD_END
-    words = message.removesuffix("<non-verbose/>").split()
-    return f"{' '.join(word for word in words if word.strip('^')):.400}"
+    words = _NOISE.sub("", message).split()
+    return f"{' '.join(f'{word:.100}' for word in words if word.strip('^')):.400}"

@@ -17,9 +17,11 @@ from ollama_native.engine.grammar.unions import are_exclusive
 _DEEPEST = 120
 """Counted through references. llguidance recurses on the native stack, whose overflow ends the process."""
 
+_LARGEST_COUNT = 2**31 - 1
+
+_LEAST, _MOST = ("minProperties", "minItems", "minLength"), ("maxProperties", "maxItems", "maxLength")
 _PLAIN = {
-    *("type", "const", "enum", "required", "minProperties", "maxProperties", "minItems", "maxItems"),
-    *("minLength", "maxLength", "pattern", "format"),
+    *("type", "const", "enum", "required", "pattern", "format"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 }
 _ONE_CHILD = {"items", "additionalItems", "additionalProperties"}
@@ -76,6 +78,9 @@ class _Rewriter:
             raise refusal(f"a schema must be an object, true or false, not {schema!r:.60}", place.where)
         if place.depth > _DEEPEST:
             raise refusal(f"it is nested more than {_DEEPEST} deep, counting references", place.where)
+        # zod writes an optional field as a union with this.
+        if schema.get("not") in ({}, True):
+            return False
         _check(schema, place.where)
         if "propertyNames" in schema:
             schema = self._without_property_names(schema, place.where)
@@ -86,6 +91,8 @@ class _Rewriter:
         # In the order given, which decides the order of the keys when schemas are merged.
         for keyword in schema:
             result |= self._keyword(keyword, schema, place)
+        if place.alone:
+            _imply_type(result)
         self._narrow_object(result, place)
         narrow_bounds(result, place.where)
         narrow_strings(result, place.where)
@@ -95,6 +102,8 @@ class _Rewriter:
         value = schema[keyword]
         if keyword in _PLAIN:
             return {keyword: value}
+        if keyword in _LEAST + _MOST:
+            return {keyword: min(int(value), _LARGEST_COUNT) if keyword in _MOST else int(value)}
         if keyword == "$ref":
             return {keyword: self._reference(value, place)}
         if keyword == "oneOf":
@@ -171,6 +180,15 @@ class _Rewriter:
             raise refusal(reason, place.where)
 
 
+def _imply_type(schema: dict[str, Any]) -> None:
+    """As in Ollama. Strictly, a schema with "properties" and no "type" is also satisfied by any string."""
+    if constants(schema) is None:
+        if schema.keys() & _NAMED_CHILDREN:
+            schema.setdefault("type", "object")
+        elif schema.keys() & {"items", "prefixItems"}:
+            schema.setdefault("type", "array")
+
+
 def _check(schema: Mapping[str, Any], where: str) -> None:
     """Refuses what no grammar can enforce, and wrong types in the keywords that are read here."""
     for keyword in sorted(schema.keys() & _UNENFORCEABLE):
@@ -180,11 +198,14 @@ def _check(schema: Mapping[str, Any], where: str) -> None:
     kinds = (
         (("properties", "patternProperties"), dict, "an object"),
         (("anyOf", "oneOf", "allOf", "prefixItems", "required", "enum"), list, "an array"),
-        (("minProperties", "minItems", "maxItems"), int | float, "a number"),
     )
     for keywords, kind, name in kinds:
         for keyword in keywords:
             if keyword in schema and not isinstance(schema[keyword], kind):
                 raise refusal(f'"{keyword}" must be {name}, not {schema[keyword]!r:.60}', where)
+    for keyword in _LEAST + _MOST:
+        count = schema.get(keyword, 0)
+        if type(count) not in (int, float) or count < 0 or count % 1 != 0:
+            raise refusal(f'"{keyword}" must be a whole number, 0 or more, not {count!r:.60}', where)
     if not all(isinstance(key, str) for key in schema.get("required", ())):
         raise refusal('"required" must list strings', where)

@@ -1,6 +1,7 @@
 """The text of llguidance's grammar for a format."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,9 @@ _FREE_SPACING = {"whitespace_pattern": r" |\n[ \t]{0,20}"}
 _ALL_ESCAPES = {"json_allow_general_unicode_escapes": True}
 # "\u0061" would pass for a free key, and replace the value of "a" in whatever parses the reply.
 _NO_UNICODE_ESCAPES = {"json_allowed_escapes": 'nrbtf\\"'}
+# Characters that only such an escape can spell, as they stand in a text or are named in a pattern.
+_CONTROL = re.compile(r"[\x00-\x07\x0b\x0e-\x1f\x7f]")
+_NAMED_CONTROL = re.compile(r"\\[av]|\\(x|u00|U0{6})([01][0-9a-fA-F]|7[fF])|\\[xuU]\{|\\p\{C|:cntrl:")
 
 
 def grammar_source(format: str | Mapping[str, Any]) -> str:
@@ -26,8 +30,12 @@ def grammar_source(format: str | Mapping[str, Any]) -> str:
     try:
         prepared = prepare(format)
         refuse_endless(prepared)
+        parts = [prepared.root, *prepared.definitions.values()]
         options = _FIXED_SPACING | (_NO_UNICODE_ESCAPES if prepared.mixes_keys else _ALL_ESCAPES)
-        if _has_long_constant([prepared.root, *prepared.definitions.values()]):
+        # llguidance would leave out the characters that it may not spell.
+        if prepared.mixes_keys and _has_control_character(parts):
+            raise refusal('control characters cannot be used beside free keys; set "additionalProperties" to false')
+        if _has_long_constant(parts):
             return _SpelledOut(prepared, options).source()
     except RecursionError:
         raise refusal("it is nested too deeply, or refers to itself with nothing in between") from None
@@ -76,15 +84,14 @@ class _SpelledOut:
             if properties and all(key in properties for key in required):
                 return self._object(properties, required)
         raise refusal(
-            "constants of over 15 digits can only be used with plain objects, arrays and unions; "
-            "write them as strings"
+            "constants of over 15 digits can only be used with plain objects, arrays and unions; write them as strings"
         )
 
     def _array(self, schema: Mapping[str, Any]) -> str:
-        item, least, most = self._value(schema["items"]), int(schema.get("minItems", 0)), schema.get("maxItems")
+        item, least, most = self._value(schema["items"]), schema.get("minItems", 0), schema.get("maxItems")
         if most == 0 and not least:
             return '"[]"'
-        more = f'(", " {item}){{{max(least - 1, 0)},{"" if most is None else int(most) - 1}}}'
+        more = f'(", " {item}){{{max(least - 1, 0)},{"" if most is None else most - 1}}}'
         return f'"[" ({item} {more}){"" if least else "?"} "]"'
 
     def _object(self, properties: Mapping[str, Schema], required: list[str]) -> str:
@@ -95,6 +102,18 @@ class _SpelledOut:
             first = self._rule(member if key in required else f"{member} | {first}")
             later = self._rule(f'", " {member}' if key in required else f'", " {member} | {later}')
         return f'"{{" {first}'
+
+
+def _has_control_character(value: object, is_pattern: bool = False) -> bool:
+    if isinstance(value, dict):
+        return any(
+            _has_control_character(key, is_pattern)
+            or _has_control_character(item, key in ("pattern", "patternProperties"))
+            for key, item in value.items()
+        )
+    if isinstance(value, list):
+        return any(map(_has_control_character, value))
+    return isinstance(value, str) and bool(_CONTROL.search(value) or (is_pattern and _NAMED_CONTROL.search(value)))
 
 
 def _has_long_constant(schema: object) -> bool:
