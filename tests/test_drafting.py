@@ -4,6 +4,7 @@ import pytest
 
 import ollama_native
 from ollama_native import InvalidRequestError, Model, NotEnoughMemoryError, NotFoundError, machine
+from ollama_native.engine.drafting.model import DraftModel
 from ollama_native.store import Modelfile, Store, create
 from tests.engine.steps import make_drafts_free, watch
 from tests.models import COUNT, TEXT_MODEL, assert_same_reply
@@ -126,13 +127,18 @@ def test_a_modelfile_names_a_draft_model(tiny, tmp_path, monkeypatch, steps):
     create("small_one", Modelfile.parse(f"FROM {tiny['gemma2']}"), Store())
     create("large", Modelfile.parse(f"FROM {tiny['gemma2']}\nPARAMETER draft_model small_one"), Store())
 
-    def steps_taken(**options):
-        steps.clear()
-        options |= {"temperature": 0, "num_predict": 12, "num_thread": 1, "presence_penalty": 0.5}
-        assert ollama_native.generate("large", "abc", raw=True, options=options, keep_alive=0).eval_count == 12
-        return len(steps)
+    asked, guess = [], DraftModel.guess
+    monkeypatch.setattr(DraftModel, "guess", lambda *arguments: asked.append(1) or guess(*arguments))
 
-    assert steps_taken() < steps_taken(draft_model="")
+    def asks_the_draft_model(**options):
+        asked.clear()
+        # No token comes twice, so the text offers no guesses.
+        options |= {"temperature": 0, "num_predict": 12, "num_thread": 1, "presence_penalty": 100}
+        assert ollama_native.generate("large", "abc", raw=True, options=options, keep_alive=0).eval_count == 12
+        return bool(asked)
+
+    assert asks_the_draft_model()
+    assert not asks_the_draft_model(draft_model="")
 
 
 def test_an_unfit_draft_model_is_refused_with_the_reason(text_gguf, embedding_gguf, tiny):

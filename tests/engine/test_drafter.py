@@ -161,6 +161,16 @@ def test_the_rows_of_a_step_go_to_the_reply_that_can_use_them():
     assert machine.time < 60
 
 
+def test_equal_guesses_of_many_replies_do_not_crowd_out_a_better_one():
+    weak = [script([1, 2], [1, 9, 9]) for _ in range(ROWS - 12)]
+    strong = script([*range(10, 40), *range(10, 30)], range(30, 33))
+    drafter = Machine(lambda tokens: 1).drafter
+    drafter.cost.relative = lambda tokens: 1
+    drafter.cost.change = lambda sequences: 0
+    drafts = drafter.propose([*weak, strong])
+    assert (drafts[strong], len(drafts)) == ([31], 11)
+
+
 @pytest.mark.parametrize(("option", "longest"), [(0, 0), (3, 3), (10**9, ROWS - 1)])
 def test_draft_num_predict_limits_a_draft(option, longest):
     machine = Machine(lambda tokens: 1)
@@ -208,14 +218,15 @@ def test_a_draft_model_is_tried_again():
     assert machine.speed_up(script([1], prose(1, 1000))) > 2
 
 
-def test_a_draft_model_that_fails_is_left_out(caplog):
+@pytest.mark.parametrize("error", [RuntimeError, MemoryError])
+def test_a_draft_model_that_fails_is_left_out(caplog, error):
     def fail(_):
-        raise RuntimeError("a device was lost")
+        raise error("a device was lost")
 
     machine = Machine(memory_bound, oracle=(1, 3))
     machine.oracle.guess = fail
     assert machine.speed_up(script(prose(0), prose(0))) > 5
-    assert caplog.text.count("RuntimeError: a device was lost") == 1
+    assert caplog.text.count("Error: a device was lost") == 1
 
 
 @pytest.mark.parametrize("step_time", [memory_bound, compute_bound, sloping])

@@ -27,3 +27,12 @@ def test_chunks_are_larger_when_nobody_waits():
     pace = Pace()
     pace.record(480, 0, 1.0)
     assert (pace.prefill_tokens(0, streaming=True), pace.prefill_tokens(0, streaming=False)) == (96, 480)
+
+
+def test_a_step_of_few_tokens_teaches_nothing_and_a_chunk_has_a_least_size():
+    pace = Pace()
+    pace.record(480, 0, 0.5)
+    pace.record(1, 0, 0.5)
+    assert pace.prefill_tokens(0, streaming=False) == 960
+    pace.record(48, 0, 10.0)
+    assert pace.prefill_tokens(0, streaming=True) == 48

@@ -43,6 +43,18 @@ def test_a_short_common_start_is_not_waited_for():
     assert [run.sequence for run in rig.step()] == [first, second]
 
 
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_many_newcomers_wait_even_for_the_last_few_tokens_of_a_prefix(recurrent):
+    rig = Rig(n_seq=8, recurrent=recurrent)
+    rig.add(behind_prefix(0, 3))
+    for _ in range(3):
+        rig.step()
+    for client in range(1, 8):
+        rig.add(behind_prefix(client, 3))
+    rig.finish()
+    assert rig.evaluated_tokens() == 100 + 8 * 3
+
+
 def test_followers_do_not_hold_up_an_unrelated_request():
     rig = Rig(n_seq=2)
     leader, *_ = [rig.add(behind_prefix(client)) for client in range(5)]

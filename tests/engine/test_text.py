@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_native.engine.pace import Pace
 from ollama_native.engine.repetition import is_runaway
 from ollama_native.engine.text import TextStream
 from ollama_native.events import Logprob
@@ -59,13 +58,3 @@ def test_loops_are_recognised():
 def test_text_that_is_only_repetitive_goes_on():
     assert first_runaway(([0] * 40 + [1, 2]) * 8) is None
     assert first_runaway([token for row in range(200) for token in (1, 2, 3, 100 + row)]) is None
-
-
-def test_chunks_follow_the_measured_speed():
-    pace = Pace()
-    pace.record(480, 0.5)
-    assert (pace.prefill_tokens(streaming=True), pace.prefill_tokens(streaming=False)) == (240, 960)
-    pace.record(1, 0.5)
-    assert pace.prefill_tokens(streaming=False) == 960
-    pace.record(48, 10.0)
-    assert pace.prefill_tokens(streaming=True) == 48

@@ -7,6 +7,7 @@ and when they have, it gets logits for one more.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from ollama_native.engine.cache import PrefixCache, Slot
@@ -15,7 +16,7 @@ from ollama_native.engine.sequence import Sequence, common_length
 HEADROOM_CELLS = 16
 """Left free for each running sequence when another joins, so that the newcomer is not set aside again at once."""
 FOLLOW_TOKENS = 16
-"""A newcomer waits for another sequence only if that spares it so many tokens, as waiting costs it a step."""
+"""Newcomers wait for another sequence only if that spares them so many tokens in all, as waiting costs a step."""
 
 
 @dataclass(slots=True)
@@ -144,10 +145,15 @@ class Scheduler:
         forks = [
             _Fork(leader, length)
             for leader, slot in self._running.items()
-            if self._behind(leader) >= FOLLOW_TOKENS and (length := _shared_length(leader, sequence)) > len(slot.tokens)
+            if self._behind(leader) > 1 and (length := _shared_length(leader, sequence)) > len(slot.tokens)
         ]
-        best = max(forks, key=lambda fork: fork.length, default=None)
-        return best if best and best.length - self._cache.cached_length(sequence) >= FOLLOW_TOKENS else None
+        if not forks:
+            return None
+        best = max(forks, key=lambda fork: fork.length)
+        prefix = sequence.tokens[: best.length]
+        sharers = sum(other.tokens[: best.length] == prefix for other in islice(self._waiting, FOLLOW_TOKENS))
+        spared = (best.length - self._cache.cached_length(sequence)) * max(1, sharers)
+        return best if spared >= FOLLOW_TOKENS else None
 
     def _stop_leading(self, leader: Sequence) -> None:
         """Its followers keep their places in the queue, and the first of them is likely to lead the others."""

@@ -1,6 +1,7 @@
 """Chooses the drafts of a step: those that promise the most tokens for the time, which may be none."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -89,17 +90,12 @@ class Drafter:
         """For a step in which these jobs, and no others, evaluate one token each."""
         replies = [self._look_up(job) for job in jobs if job.task.options.draft_num_predict]
         spent = self._ask_model(self._model, len(jobs), replies) if self._model and replies else 0.0
-        chances = _chances(replies)
-        count = self._best_size(len(jobs), chances, spent)[0]
+        count = self._best_size(len(jobs), _chances(replies), spent)[0]
         if not count:
             return {}
-        drafts, least = {}, chances[count - 1]
-        for reply in replies:
-            guess = reply.guess
-            if size := min(count, sum(chance >= least for chance in guess.chances)):
-                drafts[reply.job] = guess.tokens[:size]
-                count -= size
-        return drafts
+        ranked = sorted((-chance, index) for index, reply in enumerate(replies) for chance in reply.guess.chances)
+        sizes = Counter(replies[index] for _, index in ranked[:count])
+        return {reply.job: reply.guess.tokens[:size] for reply, size in sizes.items()}
 
     def remove(self, job: Generation) -> None:
         if reply := self._replies.pop(job, None):
@@ -190,7 +186,7 @@ class Drafter:
         """Returns those that could take yet another token."""
         try:
             guesses = model.guess({reply.job.task.sequence: reply.modelled.tokens for reply in asking})
-        except (RuntimeError, ValueError):
+        except (MemoryError, RuntimeError, ValueError):
             log.exception("the draft model failed, and is not used again")
             self._model = None
             return []
