@@ -16,6 +16,8 @@ import numpy as np
 import pytest
 
 from ollama_native import Model
+from ollama_native.native import core, kernels
+from tests.engine.steps import make_drafts_free, watch
 
 WIDTH, HIDDEN, HEAD, LAYERS, EXPERTS = 64, 96, 32, 2, 4
 TRAINED_TOKENS, WINDOW_TOKENS = 256, 16
@@ -29,6 +31,7 @@ GREEDY = {
     "logit_bias": {TOKENS.index("</s>"): -100},
     "repeat_penalty": 1.5,
 }
+SAMPLING = [{"temperature": 0}, {"temperature": 0.8, "seed": 7}]
 ROUNDING = 0.06
 """A last-bit difference can flip an 8-bit activation, which moves a log probability by up to about this much."""
 
@@ -132,11 +135,22 @@ def load(path, **options):
 
 
 def alone(path, prompt, **options):
-    with load(path) as model:
+    with load(path, draft_num_predict=0) as model:
         return model.generate(prompt, **GREEDY | options)
 
 
+def on_our_kernels():
+    return kernels() != "off" and not any(device.is_gpu for device in core.devices())
+
+
 def assert_same(reply, expected):
+    """To the last bit where our kernels run."""
+    if on_our_kernels():
+        assert (reply.text, reply.logprobs) == (expected.text, expected.logprobs)
+    assert_close(reply, expected)
+
+
+def assert_close(reply, expected):
     """Random weights give many near-ties, so the replies are compared up to the first token in which they differ."""
     assert reply.generated_tokens == expected.generated_tokens
     for ours, theirs in zip(reply.logprobs, expected.logprobs, strict=True):
@@ -144,6 +158,31 @@ def assert_same(reply, expected):
         assert likeliest[0] == pytest.approx(likeliest[1], abs=ROUNDING)
         if ours.bytes != theirs.bytes:
             break
+
+
+def assert_nothing_changes_a_reply(path, sampling, monkeypatch):
+    """Not the cache, other requests, drafts or the number of threads."""
+    if not on_our_kernels():
+        pytest.skip("other kernels round differently for each size of batch")
+    prompts = [f"{text(40, 0)}{client}{text(3 * client, client)}" for client in range(8)]
+    options = GREEDY | sampling | {"num_predict": 12}
+    expected = [alone(path, prompt, **options) for prompt in prompts]
+    make_drafts_free(monkeypatch)
+    steps = watch(monkeypatch)
+    with Model(path, num_thread=2) as model:
+        assert "ollama-native" in model.backend
+        together, again = (model.generate(prompts, **options) for _ in range(2))
+        steps.clear()
+        singly = [model.generate(prompt, **options) for prompt in prompts]
+    assert len(steps) < 8 * 12, "earlier replies should have served as drafts"
+    assert any(reply.cached_tokens for reply in again)
+    for reply, wanted in zip(together + again + singly, expected * 3, strict=True):
+        assert_same(reply, wanted)
+
+
+@pytest.mark.parametrize("sampling", SAMPLING, ids=str)
+def test_a_reply_is_the_same_cold_or_cached_alone_or_among_eight_drafted_or_not(path, sampling, monkeypatch):
+    assert_nothing_changes_a_reply(path, sampling, monkeypatch)
 
 
 def test_our_kernels_agree_with_upstreams(path):
@@ -161,7 +200,7 @@ def test_our_kernels_agree_with_upstreams(path):
         check=True,
     )
     for prompt, expected in zip(prompts, pickle.loads(child.stdout), strict=True):
-        assert_same(alone(path, prompt), expected)
+        assert_close(alone(path, prompt), expected)
 
 
 @pytest.mark.parametrize("num_batch", [5, 256])

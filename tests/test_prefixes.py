@@ -1,12 +1,15 @@
 """Real models evaluate a common prefix once, and answer as if they had not."""
 
+import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from ollama_native import Model
+from ollama_native import Model, machine
 from tests.engine.steps import watch
-from tests.models import assert_same_reply
+from tests.models import COUNT, assert_same_reply
 from tests.test_architectures import GREEDY, alone, assert_same, load, text, write_model
 
 RULES = " ".join(f"Rule {number}: answer in at most {number + 20} words." for number in range(8))
@@ -65,6 +68,28 @@ def test_a_hybrid_model_learns_where_prompts_part(hybrid):
     assert [reply.cached_tokens for reply in replies] == [0, 0, 41, 41, 41, 41]
     for prompt, reply in zip(prompts, replies, strict=True):
         assert_same(reply, alone(hybrid, prompt))
+
+
+def test_a_stream_never_pauses_for_long_while_a_long_prompt_is_read(text_gguf, record_property):
+    if (threads := machine.cores()) < 2:
+        pytest.skip("the smallest chunk can take longer on one core")
+    with Model(text_gguf, num_ctx=8192) as model, ThreadPoolExecutor(1) as pool:
+        if "ollama-native" not in model.backend:
+            pytest.skip("the smallest chunk can take longer on other kernels")
+        document = model.detokenize(model.tokenize(RULES * 80)[:6000])
+        with closing(model.generate(COUNT, raw=True, temperature=0, stream=True)) as stream:
+            next(stream)
+            reading = pool.submit(model.generate, document, raw=True, num_predict=1)
+            # The time of the cores and not of the clock, which would also count whatever else the machine runs.
+            times_s = [time.process_time() / threads]
+            while not reading.done():
+                next(stream)
+                times_s.append(time.process_time() / threads)
+    assert reading.result().prompt_tokens == 6000
+    record_property(
+        "longest_pause_s", longest_s := max(after - before for before, after in itertools.pairwise(times_s))
+    )
+    assert longest_s < 0.5
 
 
 def test_an_idle_model_uses_no_processor_time(text_gguf):

@@ -6,7 +6,10 @@ from ollama_native.native import core
 
 
 def watch(monkeypatch):
-    """A list that gets the number of tokens in each batch that a model, and not its draft model, evaluates."""
+    """A list that gets the number of tokens in each batch that a model, and not its draft model, evaluates.
+
+    It stays empty for a recurrent model.
+    """
     sizes, process = [], core.Context.process
 
     def recorded(context, batch):
