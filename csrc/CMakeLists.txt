@@ -14,6 +14,7 @@ add_library(kernels OBJECT
     kernels/ggml_attention.cpp
     kernels/ggml_buffer.cpp
     kernels/ggml_experts.cpp
+    kernels/ggml_floats.cpp
     kernels/ggml_fusion.cpp
     kernels/ggml_products.cpp
     kernels/ggml_rotation.cpp

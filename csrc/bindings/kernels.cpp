@@ -89,6 +89,7 @@ class Node {
         if (!experts) {
             require(ggml_is_matrix(w), "weights of three dimensions need experts");
             node->finish(ggml_mul_mat(node->context_.get(), w, x));
+            kernels::pin(node->out_, set_named(set_name));
             return node;
         }
         ggml_tensor* ids = node->indexes(*experts, w->ne[2]);
@@ -222,10 +223,13 @@ class Node {
         const int64_t width = bytes.shape(dimensions - 1) / ggml_type_size(type) * ggml_blck_size(type);
         ggml_tensor* made = ggml_new_tensor_3d(context_.get(), type, width, bytes.shape(dimensions - 2),
                                                dimensions == 3 ? bytes.shape(0) : 1);
-        require(kernels::supported()[0] && kernels::matmul_for(*kernels::supported()[0], made),
+        const bool packs = kernels::supported()[0] && kernels::matmul_for(*kernels::supported()[0], made);
+        require(packs || type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16,
                 "we have no kernel for this type and width");
-        allocate(made, set ? ollama_native_buffer_type() : upstream_buffer_type(made));
-        if (set) {
+        allocate(made, !packs ? ggml_backend_cpu_buffer_type()
+                       : set  ? ollama_native_buffer_type()
+                              : upstream_buffer_type(made));
+        if (packs && set) {
             kernels::pin(made, set);
         }
         ggml_backend_tensor_set(made, bytes.data(), 0, ggml_nbytes(made));

@@ -14,7 +14,7 @@ bool ollama_native_attends_to_one_list();
 
 namespace ollama_native::kernels {
 
-// Makes a weight that has no data yet, or an attention or RoPE node, use `set` in place of the active one, so that
+// Makes a weight that has no data yet, or a node without packed weights, use `set` in place of the active one, so that
 // tests and benchmarks can compare sets in one process. For a node, null means upstream's kernel.
 void pin(ggml_tensor* tensor, const KernelSet* set);
 

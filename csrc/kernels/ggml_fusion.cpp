@@ -5,6 +5,7 @@
 
 #include "ggml-impl.h"
 #include "ggml_buffer.h"
+#include "ggml_floats.h"
 #include "ggml_products.h"
 #include "ggml_rotation.h"
 
@@ -204,6 +205,10 @@ int run_fused(const ggml_compute_params& params, const ggml_cgraph* graph, int i
     }
     if ((node->op == GGML_OP_RMS_NORM || node->op == GGML_OP_NORM) && active() && !ggml_is_empty(node)) {
         return run_from_norm(params, cursor);
+    }
+    if (node->op == GGML_OP_MUL_MAT && set_for(node) && is_float_product(*set_for(node), node)) {
+        run_float_product(*set_for(node), params, node);
+        return 1;
     }
     if (node->op == GGML_OP_ROPE && set_for(node)) {
         return run_rotations(*set_for(node), params, graph, index);

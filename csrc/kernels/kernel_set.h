@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention.h"
+#include "floats.h"
 #include "kernels.h"
 #include "matmul.h"
 #include "rows.h"
@@ -27,6 +28,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
                 halves_matmul<Isa, false>(),
                 halves_matmul<Isa, true>(),
             },
+            multiply_floats<Isa>,
             normalize<Isa>,
             add<Isa>,
             activate<Isa>,

@@ -7,7 +7,7 @@
 namespace ollama_native::kernels {
 
 // The weight types that we multiply. Another type needs a name here, a format in formats.h, an entry in kernel_set.h
-// and its ggml type in ggml_buffer.cpp.
+// and its ggml type in ggml_weights.cpp.
 enum class WeightType { q8_0, q4_0, q5_0, q4_k, q5_k, q6_k, iq4_xs, iq4_nl, mxfp4, f16, bf16, count };
 
 // Weights are packed in panels: a few rows, interleaved so that each lane of a vector holds one row. A matrix is
@@ -46,6 +46,21 @@ struct Matmul {
     // Writes one token into its place, `slot`, in a group. Types that have the same function can share groups.
     void (*quantize)(const float* token, int64_t width, int64_t slot, uint8_t* group);
     void (*multiply)(const Product& product);
+};
+
+enum class FloatType { f32, f16, bf16 };
+constexpr int kFloatTokens = 4;
+
+// A few tokens times some rows of weights that are not packed.
+struct FloatProduct {
+    FloatType type;
+    const uint8_t* weights;
+    size_t row_bytes;
+    int64_t rows;
+    int64_t width;   // a multiple of KernelSet::lanes
+    int64_t tokens;  // 1 to kFloatTokens
+    const float* input[kFloatTokens];
+    float* out[kFloatTokens];
 };
 
 // Scales a row to a mean square of one, after taking away its mean if `centred`, and applies weights and a bias.
@@ -98,6 +113,7 @@ struct KernelSet {
     const char* name;
     int64_t lanes;
     Matmul matmul[static_cast<size_t>(WeightType::count)];
+    void (*multiply_floats)(const FloatProduct& product);
     // In these four, `out` may be an input. A norm's width is a whole number of blocks.
     void (*normalize)(const Norm& norm, const float* row, int64_t width, float* out);
     void (*add)(const float* first, const float* second, int64_t width, float* out);

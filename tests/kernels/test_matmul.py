@@ -108,6 +108,18 @@ def test_batch_threads_and_instruction_set_change_no_bit(random, kernels, kind):
         assert np.array_equal(product(weights, kind, tokens[:count], kernels, threads), alone[:count])
 
 
+@pytest.mark.parametrize("kind", ["f32", *HALF_TYPES])
+@pytest.mark.parametrize(("rows", "width"), [(1, 16), (7, 48), (130, 528)])
+def test_small_float_matrices_are_not_packed_and_depend_on_no_batch(random, kernels, kind, rows, width):
+    floats = random.standard_normal((rows, width), np.float32)
+    weights = floats.view(np.uint8) if kind == "f32" else random_weights(random, kind, rows, width)
+    matrix, tokens = floats if kind == "f32" else dequantized(weights, kind), random.standard_normal((19, width))
+    alone = np.vstack([product(weights, kind, token[None], kernels, threads=1) for token in tokens])
+    np.testing.assert_allclose(alone, tokens @ matrix.T, rtol=0, atol=1e-6 * width)
+    for threads, count in enumerate([2, 3, 4, 5, 8, 13, 16, 19], 1):
+        assert np.array_equal(product(weights, kind, tokens[:count], kernels, threads), alone[:count])
+
+
 @every_type
 def test_upstream_reads_the_same_weights(random, kernels, kind):
     weights, tokens = random_weights(random, kind, 64, 512), random.standard_normal((9, 512))
