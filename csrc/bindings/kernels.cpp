@@ -92,7 +92,7 @@ class Node {
             kernels::pin(node->out_, set_named(set_name));
             return node;
         }
-        ggml_tensor* ids = node->indexes(*experts, w->ne[2]);
+        ggml_tensor* ids = node->indexes(*experts, -1, w->ne[2]);
         require(experts->ndim() == 2 && input.ndim() == 3 && ids->ne[1] == x->ne[2] && ids->ne[0] <= w->ne[2] &&
                     (x->ne[1] == 1 || x->ne[1] == ids->ne[0]),
                 "each token needs a list of experts, and one input for all of them or one for each");
@@ -105,7 +105,7 @@ class Node {
         require(weights.ndim() == 2 && indexes.ndim() == 1, "weights must be a matrix and indexes a list");
         auto node = std::unique_ptr<Node>(new Node(1));
         ggml_tensor* w = node->weights(weights, type, set_named(set_name));
-        node->finish(ggml_get_rows(node->context_.get(), w, node->indexes(indexes, w->ne[1])));
+        node->finish(ggml_get_rows(node->context_.get(), w, node->indexes(indexes, 0, w->ne[1])));
         return node;
     }
 
@@ -206,9 +206,9 @@ class Node {
         return made;
     }
 
-    ggml_tensor* indexes(const Array<int32_t>& array, int64_t count) {
+    ggml_tensor* indexes(const Array<int32_t>& array, int64_t lowest, int64_t count) {
         for (py::ssize_t i = 0; i < array.size(); ++i) {
-            check_range("an index", array.data()[i], 0, count - 1);
+            check_range("an index", array.data()[i], lowest, count - 1);
         }
         return tensor(GGML_TYPE_I32, array);
     }

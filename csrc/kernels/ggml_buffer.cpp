@@ -94,10 +94,14 @@ class BufferType : public ggml::cpu::extra_buffer_type {
         if (!ggml_is_quantized(weights->type) && weights->ne[1] < kFewestHalfRows) {
             return false;
         }
+        // The loader declares some tables of biases as products, though they are padded or sliced.
+        const std::string_view name = weights->name;
+        if (name.find("_bias.weight") != name.npos) {
+            return false;
+        }
         if (node->op == GGML_OP_GET_ROWS) {
             // Many models use their token table as the output matrix too. Taking both uses keeps one copy of it.
             // Other tables are left alone, because some are also sliced.
-            const std::string_view name = weights->name;
             return ggml_is_matrix(weights) && ggml_is_vector(input) &&
                    (name == "token_embd.weight" || name == "output.weight");
         }
@@ -125,6 +129,10 @@ ggml_status init_tensor(ggml_backend_buffer_t, ggml_tensor* tensor) {
 void set_tensor(ggml_backend_buffer_t, ggml_tensor* tensor, const void* data, size_t offset, size_t size) {
     GGML_ASSERT(offset == 0 && size == ggml_nbytes(tensor));
     pack_weights(*packed_for(tensor), tensor, static_cast<const uint8_t*>(data));
+}
+
+void get_tensor(ggml_backend_buffer_t, const ggml_tensor*, void*, size_t, size_t) {
+    GGML_ABORT("packed weights cannot be read back; set OLLAMA_NATIVE_KERNELS=off");
 }
 
 // Room for whichever set the tensor is then packed for.
@@ -158,7 +166,7 @@ ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size)
         buffer->buft = type;
         buffer->iface.init_tensor = init_tensor;
         buffer->iface.set_tensor = set_tensor;
-        buffer->iface.get_tensor = nullptr;
+        buffer->iface.get_tensor = get_tensor;
         buffer->iface.cpy_tensor = nullptr;
     }
     return buffer;

@@ -25,6 +25,22 @@ size_t private_bytes(const ggml_tensor* node) {
     return whole_lines(experts * sizeof(Busy) + (experts + count_picks(node)) * sizeof(int32_t));
 }
 
+// Negative for none, and then the pick's result is zero.
+int32_t expert_of(const ggml_tensor* node, int64_t token, int64_t choice) {
+    const ggml_tensor* ids = node->src[2];
+    return *reinterpret_cast<const int32_t*>(element<char>(ids, token) + choice * ids->nb[0]);
+}
+
+void clear_empty_picks(const ggml_tensor* node, Range tokens) {
+    for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+        for (int64_t choice = 0; choice < node->ne[1]; ++choice) {
+            if (expert_of(node, token, choice) < 0) {
+                std::fill_n(element<float>(node, choice, token), node->ne[0], 0.0f);
+            }
+        }
+    }
+}
+
 // A counting sort. Returns the number of busy experts.
 int64_t sort_picks(const ggml_tensor* node, Busy* busy, int32_t* places, int32_t* sorted) {
     const ggml_tensor* ids = node->src[2];
@@ -32,9 +48,10 @@ int64_t sort_picks(const ggml_tensor* node, Busy* busy, int32_t* places, int32_t
     const auto each_pick = [&](auto visit) {
         for (int64_t token = 0; token < ids->ne[1]; ++token) {
             for (int64_t i = 0; i < ids->ne[0]; ++i) {
-                const int32_t expert = *reinterpret_cast<const int32_t*>(element<char>(ids, token) + i * ids->nb[0]);
-                GGML_ASSERT(expert >= 0 && expert < experts);
-                visit(token * ids->ne[0] + i, expert);
+                if (const int32_t expert = expert_of(node, token, i); expert >= 0) {
+                    GGML_ASSERT(expert < experts);
+                    visit(token * ids->ne[0] + i, expert);
+                }
             }
         }
     };
@@ -70,6 +87,10 @@ void run_experts(const KernelSet& set, const ggml_compute_params& params, ggml_t
     auto* const places = reinterpret_cast<int32_t*>(busy + experts);
     int32_t* const sorted = places + experts;
     const int64_t count = sort_picks(node, busy, places, sorted);
+    clear_empty_picks(node, share(node->ne[2], params.ith, params.nth));
+    if (count == 0) {
+        return;
+    }
 
     uint8_t* const quantized = aligned_scratch(params) + params.nth * private_bytes(node);
     const size_t group_bytes = whole_lines(weights.matmul->group_bytes(weights.width));

@@ -1,6 +1,7 @@
 #include "ggml_floats.h"
 
 #include "ggml-backend.h"
+#include "ggml-impl.h"
 
 namespace ollama_native::kernels {
 namespace {
@@ -15,9 +16,11 @@ bool is_float_product(const KernelSet& set, const ggml_tensor* node) {
     const ggml_tensor *weights = node->src[0], *input = node->src[1];
     const bool floats =
         weights->type == GGML_TYPE_F32 || weights->type == GGML_TYPE_F16 || weights->type == GGML_TYPE_BF16;
-    return floats && weights->op == GGML_OP_NONE && weights->buffer && ggml_backend_buffer_is_host(weights->buffer) &&
-           ggml_is_matrix(weights) && weights->ne[1] <= kMostRows && weights->ne[0] % set.lanes == 0 &&
-           input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
+    // Upstream has a fast transform for these.
+    const bool hadamard = ggml_get_op_params_i32(node, 1) == GGML_HINT_SRC0_IS_HADAMARD;
+    return floats && !hadamard && weights->op == GGML_OP_NONE && weights->buffer &&
+           ggml_backend_buffer_is_host(weights->buffer) && ggml_is_matrix(weights) && weights->ne[1] <= kMostRows &&
+           weights->ne[0] % set.lanes == 0 && input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
 }
 
 void run_float_product(const KernelSet& set, const ggml_compute_params& params, const ggml_tensor* node) {

@@ -2,8 +2,8 @@
 //
 // Each row has a power of two as its unit: the smallest that keeps the Euclidean length of each of its blocks within
 // kLongestBlock. With activations of at most Dot::kLargestInput, no sum can then overflow. Weights of ordinary size
-// stay exact, and the smaller ones move by at most 2^-15 of the longest block's length. In all, a product loses less
-// than it would by rounding its activations to F16.
+// stay exact, and the smaller ones move by at most 2^-15 of the longest block's length. On normally distributed
+// weights, a product loses less than it would by rounding its activations to F16.
 #pragma once
 
 #include <cmath>

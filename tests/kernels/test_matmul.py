@@ -151,6 +151,14 @@ def test_experts_give_the_bits_of_single_products(random, kernels, kind, shared_
         assert np.array_equal(found, dense[picks.ravel(), np.arange(picks.size)])
 
 
+@pytest.mark.parametrize("picks", [[[2, -1], [-1, 0], [1, 2]], [[-1, -1]] * 3])
+def test_no_expert_gives_zeros(random, kernels, picks):
+    weights, tokens = random_weights(random, "q4_0", 3, 20, 64), random.standard_normal((3, 1, 64))
+    picks = np.array(picks, np.int32)
+    expected = product(weights, "q4_0", tokens, kernels, experts=picks % 3) * (picks.reshape(-1, 1) >= 0)
+    assert np.array_equal(product(weights, "q4_0", tokens, kernels, experts=picks), expected)
+
+
 @pytest.mark.parametrize(
     ("kind", "shape", "more", "message"),
     [
