@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ollama_native import Model
 from tests.models import EMBEDDING_MODEL, TEXT_MODEL
@@ -61,7 +62,7 @@ def test_greedy_tokens_match_at_f16(record_property):
     with Model(f"{TEXT_MODEL}:F16", temperature=0, logit_bias=dict.fromkeys(ends, -1000)) as model:
         assert [model.tokenize(prompt) for prompt in PROMPTS] == tokenizer(PROMPTS).input_ids
         replies = model.generate(PROMPTS, raw=True, num_predict=32, top_logprobs=0)
-    spelled = transformers.convert_slow_tokenizer.bytes_to_unicode()
+    spelled = bytes_to_unicode()
     gaps = []
     for prompt, reply in zip(PROMPTS, replies, strict=True):
         ours = tokenizer.convert_tokens_to_ids(

@@ -1,6 +1,10 @@
 #include "ggml_weights.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+#include <vector>
 
 namespace ollama_native::kernels {
 namespace {
@@ -10,6 +14,9 @@ namespace {
 constexpr size_t kChunkBytes = 128 << 10;
 // Covers the latency of memory at the rate at which one core reads it.
 constexpr size_t kPrefetchDistance = 2048;
+// A huge page, which the thread that first writes to it has to clear.
+constexpr int64_t kPackingBytes = 2 << 20;
+constexpr int64_t kMostPackingThreads = 8;
 
 WeightType weight_type(ggml_type type) {
     switch (type) {
@@ -79,13 +86,27 @@ Product Weights::product(Range chunk, int64_t expert, int64_t index, int64_t gro
 
 void pack_weights(const KernelSet& set, ggml_tensor* tensor, const uint8_t* file_rows) {
     const Weights weights(set, tensor);
-    for (int64_t expert = 0; expert < tensor->ne[2]; ++expert) {
-        for (int64_t index = 0; index < weights.panels; ++index) {
-            const Range rows = weights.rows_of({index, index + 1});
-            weights.matmul->pack(file_rows + expert * tensor->nb[2] + rows.begin * tensor->nb[1], rows.size(),
-                                 weights.width, weights.panel(index, expert));
+    const int64_t panels = tensor->ne[2] * weights.panels;
+    const int64_t parts = std::min(panels, divide_up(panels * weights.panel_bytes, kPackingBytes));
+    std::atomic<int64_t> next{0};
+    const auto pack = [&] {
+        for (int64_t part = next++; part < parts; part = next++) {
+            const Range own = share(panels, part, parts);
+            for (int64_t panel = own.begin; panel < own.end; ++panel) {
+                const int64_t expert = panel / weights.panels, index = panel % weights.panels;
+                const Range rows = weights.rows_of({index, index + 1});
+                weights.matmul->pack(file_rows + expert * tensor->nb[2] + rows.begin * tensor->nb[1], rows.size(),
+                                     weights.width, weights.panel(index, expert));
+            }
         }
+    };
+    // No pool exists while a model loads. Where a thread cannot be started, the others do its parts.
+    std::vector<std::future<void>> helpers;
+    const int64_t threads = std::min<int64_t>({parts, std::thread::hardware_concurrency(), kMostPackingThreads});
+    for (int64_t i = 1; i < threads; ++i) {
+        helpers.push_back(std::async(std::launch::async | std::launch::deferred, pack));
     }
+    pack();
 }
 
 void get_rows(const KernelSet& set, const ggml_compute_params& params, ggml_tensor* node) {

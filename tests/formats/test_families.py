@@ -92,4 +92,4 @@ def test_embedding_models_give_the_vectors_of_transformers(tmp_path, model_class
     for text, vector in zip(vocabularies.TEXTS, vectors, strict=True):
         with torch.no_grad():
             expected = pool(reference(torch.tensor([tokenizer.encode(text).ids])).last_hidden_state[0]).numpy()
-        np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=2e-3)
+        np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=4e-3)

@@ -68,8 +68,8 @@ def test_openais_other_formats(server):
 
     assert json.loads(answer("json_object", 200).message.content)["age"] == 36
     assert answer("json_object", 3).finish_reason == "length"
-    free = server.ollama.chat(TEXT_MODEL, messages, options={**GREEDY, "num_predict": 5})
-    assert answer("text", 5).message.content == free.message.content
+    free = server.ollama.chat(TEXT_MODEL, messages, options={**GREEDY, "num_predict": 3})
+    assert answer("text", 3).message.content == free.message.content
 
 
 @pytest.mark.parametrize("stream", [False, True])

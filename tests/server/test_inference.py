@@ -52,14 +52,16 @@ def test_a_stream_has_ollamas_shape(server):
 
 
 def test_every_dialect_gives_the_same_answer_streamed_or_not(server):
-    options = {"temperature": 0, "num_predict": 12}
+    # Whether the model stops after these seven tokens is a near-tie.
+    options = {"temperature": 0, "num_predict": 7}
     whole = server.ollama.chat(TEXT_MODEL, QUESTION, options=options).message
     assert (whole.role, "Paris" in whole.content) == ("assistant", True)
     parts = server.ollama.chat(TEXT_MODEL, QUESTION, options=options, stream=True)
     assert "".join(part.message.content for part in parts) == whole.content
     assert server.ollama.generate(TEXT_MODEL, QUESTION[0]["content"], options=options).response == whole.content
-    assert complete(server).choices[0].message.content == whole.content
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in complete(server, stream=True)) == whole.content
+    assert complete(server, max_completion_tokens=7).choices[0].message.content == whole.content
+    chunks = complete(server, max_completion_tokens=7, stream=True)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.content
 
 
 def test_a_reply_returns_its_context(server):
