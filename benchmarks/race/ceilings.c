@@ -21,8 +21,12 @@ typedef __m512i Vector;
 typedef __m256i Vector;
 #define INSTRUCTION "256-bit vpdpbusd"
 #define MULTIPLY_ADD(sum, a, b) _mm256_dpbusd_avx_epi32(sum, a, b)
+#elif defined(__AVX512BW__)
+// These two go without widening to 32 bits, which a kernel for 4-bit weights needs only now and then.
+typedef __m512i Vector;
+#define INSTRUCTION "512-bit vpmaddubsw"
+#define MULTIPLY_ADD(sum, a, b) _mm512_add_epi16(sum, _mm512_maddubs_epi16(a, b))
 #elif defined(__AVX2__)
-// Without widening to 32 bits, which a kernel for 4-bit weights needs only now and then.
 typedef __m256i Vector;
 #define INSTRUCTION "256-bit vpmaddubsw"
 #define MULTIPLY_ADD(sum, a, b) _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))
