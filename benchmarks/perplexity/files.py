@@ -17,11 +17,11 @@ OUTPUT = ROOT / "build" / "perplexity"
 class Subject:
     title: str
     windows: int
-    """Enough to resolve 0.5%. The larger model needs fewer, as rounding moves its losses less."""
+    """Enough to resolve 0.5%. The larger model needs more, as upstream rounds its types' activations coarsely."""
 
 
 _SMALL = Subject("SmolLM2-135M", 8)
-_LARGE = Subject("SmolLM2-1.7B", 4)
+_LARGE = Subject("SmolLM2-1.7B", 32)
 
 SUBJECTS = {
     **dict.fromkeys(["Q8_0", "Q5_0", "Q4_0", "MXFP4", "F16", "BF16"], _SMALL),
