@@ -18,7 +18,7 @@ from tests.models import COUNT, NEAR_TIE, assert_same_apart_from_near_ties
 
 FILLER = "The quick brown fox jumps over the lazy dog. "
 TOPICS = ["rain", "a violin", "the moon", "bread", "an old map", "a bicycle", "winter", "a lighthouse"]
-PROMPTS = [f"{task} {topic}." for task in ("Describe", "Write about") for topic in TOPICS]
+PROMPTS = [f"{task} {topic}." for task in ("Describe", "Write about", "Explain", "Praise") for topic in TOPICS]
 
 
 @pytest.fixture(scope="module")
