@@ -47,7 +47,6 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
       n_seq_(n_seq),
       n_outputs_(n_outputs),
       embeddings_(embeddings),
-      process_id_(threads->process_id),
       threads_(std::move(threads)) {
     check_range("n_ctx", n_ctx, 1, kMostCells);
     check_range("n_batch", n_batch, 1, n_ctx);
@@ -94,7 +93,7 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
 
 Context::~Context() {
     // In a forked child, the threads that a back end would wait for are gone.
-    if (getpid() != process_id_) {
+    if (getpid() != threads_->process_id) {
         (void)context_.release();
     }
 }
@@ -129,7 +128,7 @@ void Context::fill(const Batch& batch) {
 }
 
 bool Context::process(const Batch& batch) {
-    if (model_->dry_run() || getpid() != process_id_) {
+    if (model_->dry_run() || getpid() != threads_->process_id) {
         throw std::invalid_argument("a context of a dry run, or one inherited through fork, cannot compute");
     }
     if (llama_model_has_encoder(model_->get()) && llama_model_has_decoder(model_->get())) {

@@ -78,7 +78,6 @@ class Context {
     std::shared_ptr<Model> model_;
     const int64_t n_seq_, n_outputs_;
     const bool embeddings_;
-    const long process_id_;
     std::shared_ptr<Threads> threads_;
     llama_context_ptr context_;
     Owned<llama_batch_ext> batch_{nullptr, llama_batch_ext_free};

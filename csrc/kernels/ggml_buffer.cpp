@@ -107,7 +107,7 @@ class BufferType : public ggml::cpu::extra_buffer_type {
         }
         const bool multiplies =
             node->op == GGML_OP_MUL_MAT_ID || (node->op == GGML_OP_MUL_MAT && ggml_is_matrix(weights));
-        return multiplies && input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
+        return multiplies && has_float_rows(input);
     }
 
     ggml::cpu::tensor_traits* get_tensor_traits(const ggml_tensor* node) override {

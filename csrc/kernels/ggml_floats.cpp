@@ -20,7 +20,7 @@ bool is_float_product(const KernelSet& set, const ggml_tensor* node) {
     const bool hadamard = ggml_get_op_params_i32(node, 1) == GGML_HINT_SRC0_IS_HADAMARD;
     return floats && !hadamard && weights->op == GGML_OP_NONE && weights->buffer &&
            ggml_backend_buffer_is_host(weights->buffer) && ggml_is_matrix(weights) && weights->ne[1] <= kMostRows &&
-           weights->ne[0] % set.lanes == 0 && input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float);
+           weights->ne[0] % set.lanes == 0 && has_float_rows(input);
 }
 
 void run_float_product(const KernelSet& set, const ggml_compute_params& params, const ggml_tensor* node) {

@@ -17,10 +17,6 @@ constexpr int kReach = 24;
 
 bool is_our_product(const ggml_tensor* node) { return node->op == GGML_OP_MUL_MAT && packed_for(node->src[0]); }
 
-bool has_float_rows(const ggml_tensor* tensor) {
-    return tensor->type == GGML_TYPE_F32 && tensor->nb[0] == sizeof(float);
-}
-
 // The other operand, if `node` applies `op` to `operand` and keeps its shape.
 const ggml_tensor* partner(const ggml_tensor* node, ggml_op op, const ggml_tensor* operand) {
     if (!node || node->op != op || !ggml_are_same_shape(node, operand) || !has_float_rows(node)) {

@@ -26,7 +26,7 @@ static_assert(sizeof(Rope) == GGML_MAX_OP_PARAMS);
 bool can_rotate(const KernelSet& set, const ggml_tensor* node) {
     const Rope rope(node);
     const ggml_tensor* input = node->src[0];
-    return input->type == GGML_TYPE_F32 && input->nb[0] == sizeof(float) && node->ne[3] == 1 && rope.offset == 0 &&
+    return has_float_rows(input) && node->ne[3] == 1 && rope.offset == 0 &&
            (rope.mode == GGML_ROPE_TYPE_NORMAL || rope.mode == GGML_ROPE_TYPE_NEOX) &&
            rope.width % (2 * set.lanes) == 0;
 }

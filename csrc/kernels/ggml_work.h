@@ -24,6 +24,10 @@ T* element(const ggml_tensor* tensor, int64_t i1, int64_t i2 = 0, int64_t i3 = 0
                                 i3 * tensor->nb[3]);
 }
 
+inline bool has_float_rows(const ggml_tensor* tensor) {
+    return tensor->type == GGML_TYPE_F32 && tensor->nb[0] == sizeof(float);
+}
+
 // Counts rows across all three outer dimensions.
 inline float* float_row(const ggml_tensor* tensor, int64_t row) {
     if (row < tensor->ne[1]) {
