@@ -1,11 +1,35 @@
 """Real models for the whole suite. They are pulled once into a store under `build/` and kept between runs."""
 
 import os
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL
+
+
+class _EmptyRegistry(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(404)
+
+    def log_message(self, *_):
+        pass
+
+
+def _stay_on_loopback(config):
+    """By default a command looks for the user's own server, and a missing model is pulled from Ollama's registry."""
+    unanswered = socket.socket()
+    unanswered.bind(("127.0.0.1", 0))
+    config.add_cleanup(unanswered.close)
+    os.environ["OLLAMA_HOST"] = f"127.0.0.1:{unanswered.getsockname()[1]}"
+    registry = ThreadingHTTPServer(("127.0.0.1", 0), _EmptyRegistry)
+    threading.Thread(target=registry.serve_forever, daemon=True).start()
+    config.add_cleanup(registry.server_close)
+    config.add_cleanup(registry.shutdown)
+    os.environ["OLLAMA_NATIVE_REGISTRY"] = f"http://127.0.0.1:{registry.server_port}"
 
 
 def pytest_addoption(parser):
@@ -17,6 +41,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("OLLAMA_") and name != "OLLAMA_NATIVE_KERNELS"]:
         del os.environ[name]
     os.environ["OLLAMA_MODELS"] = str(STORE)
+    _stay_on_loopback(config)
     if config.getoption("--gpu"):
         from ollama_native.native import core
 

@@ -44,6 +44,12 @@ class ClosedError(Error):
     status_code = 503
 
 
+class BusyError(Error):
+    """Too many requests are already waiting."""
+
+    status_code = 503
+
+
 class UnsupportedError(Error):
     """The model is of the wrong kind for this route, as a text model is for embeddings."""
 

@@ -47,6 +47,8 @@ class Done:
     """Cut from the prompt, or dropped with its oldest messages, to fit `num_ctx`."""
     context: tuple[int, ...] = ()
     """The tokens of the prompt and the reply, for a completion that is not raw."""
+    peak_memory: int = 0
+    """In bytes, of the process that holds the model and of its GPUs."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,15 @@ class Embedded:
     vectors: NDArray[np.float32]
     """One row of unit length for each text, in order."""
     prompt_tokens: int
+    peak_memory: int = 0
+
+
+@dataclass(frozen=True)
+class Ranked:
+    scores: tuple[float, ...]
+    """The model's logit for each document, in order."""
+    prompt_tokens: int
+    peak_memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class Progress:
     completed: int | None = None
 
 
-Event: TypeAlias = Text | Done | Embedded | Answer | Failed
+Event: TypeAlias = Text | Done | Embedded | Ranked | Answer | Failed
 Sink: TypeAlias = Callable[[Event], None]
 """Receives a request's events, on any thread. It must not block."""
 Cancel: TypeAlias = Callable[[], None]

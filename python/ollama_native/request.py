@@ -36,6 +36,8 @@ class Preset:
     system: str = ""
     messages: tuple[Message, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
+    renderer: str = ""
+    parser: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,9 @@ class ModelSpec:
     """One GGUF file, or all parts of a split one in order."""
     preset: Preset = Preset()
     draft: "ModelSpec | None" = None
-    """What the option `draft_model` names. Each entry point finds it as it finds the model."""
+    """The model's own DRAFT, or what the option `draft_model` names, which is found as the model is."""
+    adapters: tuple[Path, ...] = ()
+    projectors: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,14 @@ class Request:
     shift: bool = True
     top_logprobs: int | None = None
     """`None` for no log probabilities, 0 for the chosen token's alone, or the number of alternatives."""
+    render_only: bool = False
+    """Answer with the prompt, as `Rendered`, and run nothing."""
+
+
+@dataclass(frozen=True)
+class Rendered:
+    text: str
+    image_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -83,12 +95,20 @@ class EmbedRequest:
 
 
 @dataclass(frozen=True)
+class RerankRequest:
+    query: str
+    documents: tuple[str, ...]
+    truncate: bool = True
+
+
+@dataclass(frozen=True)
 class Question:
     """Asks about the model without running it."""
 
     topic: Literal["info", "tokenize", "detokenize"]
     text: str = ""
     tokens: tuple[int, ...] = ()
+    add_special: bool = True
 
 
 @dataclass(frozen=True)
@@ -98,9 +118,13 @@ class ModelInfo:
     is_embedding: bool
     num_ctx: int
     backend: str
+    is_reranker: bool = False
+    size_bytes: int = 0
+    """Of weights, cache and buffers, on all devices."""
+    vram_bytes: int = 0
 
 
-AnyRequest: TypeAlias = Request | EmbedRequest | Question
+AnyRequest: TypeAlias = Request | EmbedRequest | RerankRequest | Question
 
 
 def check_format(value: object) -> str | dict[str, Any] | None:
