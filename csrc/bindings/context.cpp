@@ -1,7 +1,6 @@
 #include "context.h"
 
 #include <algorithm>
-#include <optional>
 #include <variant>
 
 #include "bindings.h"
@@ -28,6 +27,19 @@ bool has_pooling(const Model& model) {
     return llama_model_meta_val_str(model.get(), key.c_str(), pooling, sizeof(pooling)) > 0 && pooling[0] != '0';
 }
 
+void apply(const AttentionSettings& attention, llama_context_params& params) {
+    const ggml_type types[] = {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0};
+    const auto named = [&](ggml_type type) { return attention.cache_type == ggml_type_name(type); };
+    const ggml_type* type = std::find_if(std::begin(types), std::end(types), named);
+    if (type == std::end(types)) {
+        throw std::invalid_argument("the cache type must be f16, q8_0 or q4_0, not " + attention.cache_type);
+    }
+    params.type_k = params.type_v = *type;
+    if (attention.flash) {
+        params.flash_attn_type = *attention.flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    }
+}
+
 }  // namespace
 
 Threads::Threads(int count) : count(count), process_id(getpid()) {
@@ -42,7 +54,7 @@ Threads::~Threads() {
 }
 
 Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
-                 std::shared_ptr<Threads> threads, bool embeddings)
+                 std::shared_ptr<Threads> threads, bool embeddings, const AttentionSettings& attention)
     : model_(std::move(model)),
       n_seq_(n_seq),
       n_outputs_(n_outputs),
@@ -64,6 +76,7 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
     if (embeddings && !has_pooling(*model_)) {
         params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
     }
+    apply(attention, params);
     params.kv_unified = true;
     // With the patch that keeps their cells, this lets sliding-window models resume from any prefix.
     params.swa_full = true;
@@ -78,6 +91,12 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
     }
     if (model_->dry_run()) {
         return;
+    }
+    if (std::vector<llama_adapter_lora*> adapters = model_->adapters(); !adapters.empty()) {
+        std::vector<float> scales(adapters.size(), 1);
+        if (llama_set_adapters_lora(context_.get(), adapters.data(), adapters.size(), scales.data()) != 0) {
+            throw_logged("the adapter could not be applied");
+        }
     }
     batch_.reset(llama_batch_ext_init(context_.get()));
     std::lock_guard lock(threads_->mutex);
@@ -291,14 +310,16 @@ void bind_context(py::module_& module) {
         module, "Context", "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
         .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq,
                          std::variant<int, std::shared_ptr<Threads>> threads, std::optional<int64_t> n_outputs,
-                         bool embeddings) {
+                         bool embeddings, std::string cache_type, std::optional<bool> flash_attention) {
                  const int* count = std::get_if<int>(&threads);
                  auto shared = count ? std::make_shared<Threads>(*count) : std::get<1>(threads);
                  return make_without_gil<Context>(std::move(model), n_ctx, n_batch, n_seq, n_outputs.value_or(n_seq),
-                                                  std::move(shared), embeddings);
+                                                  std::move(shared), embeddings,
+                                                  AttentionSettings{cache_type, flash_attention});
              }),
              "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a.none(false),
-             "n_outputs"_a = py::none(), "embeddings"_a = false,
+             "n_outputs"_a = py::none(), "embeddings"_a = false, "cache_type"_a = "f16",
+             "flash_attention"_a = py::none(),
              "`threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by "
              "default one for each sequence.")
         .def_property_readonly("n_ctx", &Context::n_ctx)

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <tuple>
 
 #include "ggml-cpu.h"
@@ -41,10 +42,15 @@ struct Threads {
     std::mutex mutex;                 // held while a graph runs
 };
 
+struct AttentionSettings {
+    std::string cache_type;
+    std::optional<bool> flash;  // unset, it is used where every device has it
+};
+
 class Context {
   public:
     Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
-            std::shared_ptr<Threads> threads, bool embeddings);
+            std::shared_ptr<Threads> threads, bool embeddings, const AttentionSettings& attention);
     ~Context();
 
     bool process(const Batch& batch);

@@ -52,7 +52,7 @@ std::vector<std::string> architectures() {
 }  // namespace
 
 Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
-             const std::map<std::string, bool>& flags)
+             const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters)
     : dry_run_(dry_run) {
     if (paths.empty()) {
         throw std::invalid_argument("a model needs at least one file");
@@ -91,6 +91,12 @@ Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, in
     if (!model_) {
         throw_logged("the model could not be loaded");
     }
+    for (size_t i = 0; !dry_run && i < adapters.size(); ++i) {
+        adapters_.push_back(llama_adapter_lora_init(model_.get(), adapters[i].u8string().c_str()));
+        if (!adapters_.back()) {
+            throw_logged("the adapter could not be loaded");
+        }
+    }
 }
 
 void Model::check_tokens(const std::vector<llama_token>& tokens) const {
@@ -112,13 +118,14 @@ void bind_model(py::module_& module) {
     py::class_<Model, std::shared_ptr<Model>>(module, "Model",
                                               "The weights and vocabulary of a GGUF file, or of its parts in order.")
         .def(py::init([](const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap,
-                         bool dry_run, const std::map<std::string, bool>& flags) {
-                 return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags);
+                         bool dry_run, const std::map<std::string, bool>& flags,
+                         const std::vector<std::filesystem::path>& adapters) {
+                 return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags, adapters);
              }),
              "paths"_a, py::kw_only(), "gpu_layers"_a = -1, "main_gpu"_a = -1, "use_mmap"_a = true, "dry_run"_a = false,
-             "flags"_a = py::dict(),
+             "flags"_a = py::dict(), "adapters"_a = py::list(),
              "With `dry_run` no weight is read, and its contexts can only report `memory()`. "
-             "`flags` replace boolean metadata.")
+             "`flags` replace boolean metadata. The LoRA `adapters` apply to all its contexts; a dry run ignores them.")
         .def_property_readonly("n_vocab", &Model::n_vocab)
         .def_property_readonly("n_embd", [](const Model& self) { return llama_model_n_embd_out(self.get()); })
         .def_property_readonly("n_ctx_train", [](const Model& self) { return llama_model_n_ctx_train(self.get()); })

@@ -14,7 +14,7 @@ namespace ollama_native {
 class Model {
   public:
     Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
-          const std::map<std::string, bool>& flags);
+          const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters);
 
     llama_model* get() const { return model_.get(); }
     const llama_vocab* vocab() const { return llama_model_get_vocab(get()); }
@@ -23,10 +23,13 @@ class Model {
     bool is_recurrent() const { return llama_model_is_recurrent(get()) || llama_model_is_hybrid(get()); }
     // Only the metadata is loaded: enough to measure memory, not to compute.
     bool dry_run() const { return dry_run_; }
+    // The model frees them.
+    const std::vector<llama_adapter_lora*>& adapters() const { return adapters_; }
     void check_tokens(const std::vector<llama_token>& tokens) const;
 
   private:
     llama_model_ptr model_;
+    std::vector<llama_adapter_lora*> adapters_;
     bool dry_run_;
 };
 
