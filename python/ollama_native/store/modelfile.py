@@ -1,10 +1,11 @@
-"""Reads Modelfiles."""
+"""Reads and writes Modelfiles."""
 
 import codecs
+import itertools
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,17 @@ from typing import Any
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
 from ollama_native.request import Message
+from ollama_native.store.recipe import checked_version
 
-_COMMANDS = ("from", "license", "template", "system", "parameter", "message")
-_UNSUPPORTED = ("adapter", "draft", "renderer", "parser", "requires")
+_COMMANDS = (
+    "from", "license", "template", "system", "adapter", "draft", "renderer", "parser", "parameter", "message",
+    "requires",
+)  # fmt: skip
 _ROLES = ("system", "user", "assistant")
 _OBSOLETE = ("penalize_newline", "low_vram", "f16_kv", "logits_all", "vocab_only", "use_mlock", "numa", "tfs_z")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _MAX_BYTES = 16 << 20
+_HERE_DOCUMENT = re.compile(r"<<(EOF\d*)\s*")
 
 _Lines = Iterator[tuple[int, str]]
 
@@ -28,15 +33,22 @@ class Modelfile:
     """A model's base and what is added to it. `None` keeps the base's template or system text; "" removes it."""
 
     source: str
-    """What follows `FROM`."""
+    """What follows the first `FROM`."""
     directory: Path = field(default_factory=Path.cwd)
-    """Where a relative `source` starts."""
+    """Where relative paths start."""
     template: str | None = None
     system: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     messages: list[Message] = field(default_factory=list)
     licenses: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    more_sources: list[str] = field(default_factory=list)
+    """What follows each further `FROM`: a projector, as a rule."""
+    adapters: list[str] = field(default_factory=list)
+    draft: str = ""
+    renderer: str = ""
+    parser: str = ""
+    requires: str = ""
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Modelfile":
@@ -70,31 +82,37 @@ class Modelfile:
     def _command(self, line: str, following: _Lines) -> None:
         word, rest = _first_word(line)
         command = word.lower()
-        if command in _UNSUPPORTED:
-            way_out = "; name a stored model with PARAMETER draft_model" if command == "draft" else ""
-            raise InvalidRequestError(f"{command.upper()} is not supported{way_out}")
         if command not in _COMMANDS:
             raise InvalidRequestError(f"command must be one of {_choices(_COMMANDS)}, not {word!r:.40}")
         key, rest = _first_word(rest) if command in ("parameter", "message") else ("", rest)
         if not rest.strip():
             raise InvalidRequestError(f"{' '.join(line.split())} needs a value")
         value = _value(rest, following)
-        if command == "from":
-            if self.source:
-                raise InvalidRequestError("a second FROM is not supported; for a split model, name any one part")
-            self.source = value
-        elif command == "template":
-            self.template = value
-        elif command == "system":
-            self.system = value
+        if command == "parameter":
+            self._parameter(key, value)
+        elif command == "message":
+            self._message(key, value)
         elif command == "license":
             self.licenses.append(value)
-        elif command == "parameter":
-            self._parameter(key, value)
-        elif key in _ROLES:
-            self.messages.append(Message(key, value))
+        elif command in ("from", "adapter"):
+            self._source(command, value)
         else:
+            setattr(self, command, checked_version(value) if command == "requires" else value)
+
+    def _source(self, command: str, value: str) -> None:
+        if not value:
+            raise InvalidRequestError(f"{command.upper()} needs a value")
+        if command == "adapter":
+            self.adapters.append(value)
+        elif self.source:
+            self.more_sources.append(value)
+        else:
+            self.source = value
+
+    def _message(self, role: str, text: str) -> None:
+        if role not in _ROLES:
             raise InvalidRequestError(f"message role must be one of {_choices(_ROLES)}")
+        self.messages.append(Message(role, text))
 
     def _parameter(self, name: str, text: str) -> None:
         if name in _OBSOLETE:
@@ -105,6 +123,51 @@ class Modelfile:
             self.parameters[name] = (*self.parameters.get(name, ()), text)
         else:
             self.parameters |= options.check({name: _typed(name, text)})
+
+
+def render(modelfile: Modelfile, name: str = "") -> str:
+    """Text that `Modelfile.parse` reads back exactly. With the model's `name`, it starts with a hint to build on it."""
+    lines = [f"# To build on this model, replace the FROM lines with:\n# FROM {name}\n"] if name else []
+    commands = [
+        *(("FROM", source) for source in (modelfile.source, *modelfile.more_sources)),
+        *(("ADAPTER", adapter) for adapter in modelfile.adapters),
+        ("DRAFT", modelfile.draft or None),
+        ("TEMPLATE", modelfile.template),
+        ("SYSTEM", modelfile.system),
+        ("RENDERER", modelfile.renderer or None),
+        ("PARSER", modelfile.parser or None),
+        ("REQUIRES", modelfile.requires or None),
+        *_parameter_commands(modelfile.parameters),
+        *(("LICENSE", text) for text in modelfile.licenses),
+        *((f"MESSAGE {message.role}", message.content) for message in modelfile.messages),
+    ]
+    lines += [f"{command} {_written(value)}" for command, value in commands if value is not None]
+    return "\n".join(lines) + "\n"
+
+
+def _parameter_commands(parameters: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for name, value in parameters.items():
+        if name not in options.DEFAULTS:  # Stored through the API or by a newer Ollama, and refused by `parse`.
+            yield f"# PARAMETER {json.dumps(name)[1:-1]}", json.dumps(value)
+        elif value is not None:
+            for item in value if isinstance(value, list | tuple) else [value]:
+                whole = isinstance(item, float) and (item.is_integer() or type(options.DEFAULTS[name]) is int)
+                yield f"PARAMETER {name}", item if isinstance(item, str) else json.dumps(int(item) if whole else item)
+
+
+def _written(value: str) -> str:
+    """In the plainest way that keeps the value."""
+    *inner_lines, _ = lines = re.split("[\r\n]", value)
+    if not inner_lines and value and value == value.strip() and not re.match('"|<<EOF', value):
+        return value
+    if '"' not in value:
+        return f'"{value}"'
+    if not any(line.rstrip().endswith('"""') for line in inner_lines):
+        return f'"""{value}"""'
+    # Quotes have no escapes, so nothing in Ollama's syntax can hold a line that ends with three of them.
+    taken = {line.rstrip() for line in lines}
+    end = next(word for number in itertools.count() if (word := f"EOF{number or ''}") not in taken)
+    return f"<<{end}\n{value}\n{end}"
 
 
 def _decode(data: bytes) -> str:
@@ -135,6 +198,8 @@ def _first_word(text: str) -> tuple[str, str]:
 
 def _value(start: str, following: _Lines) -> str:
     """The rest of the line, or all up to the first line that ends with the opening quotes. Nothing is escaped."""
+    if here := _HERE_DOCUMENT.fullmatch(start):
+        return _lines_until(here[1], following)
     if not start.startswith('"'):
         return start.strip()
     quotes = '"""' if start.startswith('"""') else '"'
@@ -145,6 +210,15 @@ def _value(start: str, following: _Lines) -> str:
             raise InvalidRequestError(f"unexpected EOF: no line ends with the {quotes} that would close this value")
         lines.append(numbered[1])
     return "\n".join(lines).rstrip().removesuffix(quotes)
+
+
+def _lines_until(end: str, following: _Lines) -> str:
+    lines: list[str] = []
+    for _, line in following:
+        if line.rstrip() == end:
+            return "\n".join(lines)
+        lines.append(line)
+    raise InvalidRequestError(f"unexpected EOF: no line holds only the {end} that would close this value")
 
 
 def _typed(name: str, text: str) -> Any:
