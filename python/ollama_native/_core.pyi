@@ -30,9 +30,9 @@ class Model:
     """
     The weights and vocabulary of a GGUF file, or of its parts in order.
     """
-    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = -1, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}) -> None:
+    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = -1, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}, adapters: collections.abc.Sequence[os.PathLike | str | bytes] = []) -> None:
         """
-        With `dry_run` no weight is read, and its contexts can only report `memory()`. `flags` replace boolean metadata.
+        With `dry_run` no weight is read, and its contexts can only report `memory()`. `flags` replace boolean metadata. The LoRA `adapters` apply to all its contexts; a dry run ignores them.
         """
     def gpus(self) -> list[Device]:
         """
@@ -92,9 +92,11 @@ class Batch:
         ...
     def __len__(self) -> int:
         ...
-    def add(self, sequence: typing.SupportsInt | typing.SupportsIndex, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], position: typing.SupportsInt | typing.SupportsIndex, logits: typing.SupportsInt | typing.SupportsIndex = 0) -> int:
+    def add(self, sequence: typing.SupportsInt | typing.SupportsIndex, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], position: typing.SupportsInt | typing.SupportsIndex, logits: typing.SupportsInt | typing.SupportsIndex = 0, *, second_text: bool = False) -> int:
         """
         Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.
+        
+        With `second_text`, a BERT reranker gives them token type 1.
         """
 class Checkpoint:
     """
@@ -114,9 +116,9 @@ class Context:
     """
     One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.
     """
-    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False) -> None:
+    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False, ranks: bool = False, cache_type: str = 'f16', flash_attention: bool | None = None) -> None:
         """
-        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence.
+        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence. With `ranks`, an embedding is the output of the model's classifier.
         """
     def checkpoint(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> Checkpoint:
         ...
