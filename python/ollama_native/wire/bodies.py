@@ -2,17 +2,27 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
-from ollama_native.request import EmbedRequest, Message, Request, ToolCall, check_format
+from ollama_native.request import (
+    AnyRequest,
+    EmbedRequest,
+    Message,
+    Question,
+    Request,
+    RerankRequest,
+    ToolCall,
+    check_format,
+)
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body, image_bytes, items
 from ollama_native.wire.keep_alive import keep_alive_s
 
 _THINK_LEVELS = ("high", "medium", "low", "max")
 _MOST_LOGPROBS = 20
+_Token = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Function(Body):
@@ -25,7 +35,7 @@ class _ToolCall(Body):
     function: _Function
 
 
-class _Message(Body):
+class MessageBody(Body):
     role: str = ""
     content: str = ""
     thinking: str = ""
@@ -52,11 +62,15 @@ class _ModelBody(Body):
     keep_alive: Any = None
     truncate: bool = True
 
-    def _call(self, request: Request | EmbedRequest | None, *, stream: bool = False) -> Call:
+    def _call(self, request: AnyRequest | None, **fields: Any) -> Call:
         if not self.model:
             raise NotFoundError("model '' not found")
         checked = request.options if isinstance(request, Request) else options.check(self.options)
-        return Call(self.model, request, checked, keep_alive_s(self.keep_alive), stream and request is not None)
+        return Call(self.model, request, checked, keep_alive_s(self.keep_alive), **fields)
+
+    def _require_model(self) -> None:
+        if not self.model:
+            raise InvalidRequestError("model is required")
 
 
 class _TextBody(_ModelBody):
@@ -69,8 +83,6 @@ class _TextBody(_ModelBody):
     debug_render_only: bool = Field(False, alias="_debug_render_only")
 
     def _request(self, **fields: Any) -> Request:
-        if self.debug_render_only:
-            raise InvalidRequestError("_debug_render_only is not supported")
         return Request(
             format=check_format(self.format),
             think=_think(self.think),
@@ -78,8 +90,13 @@ class _TextBody(_ModelBody):
             truncate=self.truncate,
             shift=self.shift,
             top_logprobs=alternatives(self.logprobs, self.top_logprobs),
+            render_only=self.debug_render_only,
             **fields,
         )
+
+    def _text_call(self, request: Request | None) -> Call:
+        """The answer to a load, an unload or a rendering is one object, whatever `stream` says."""
+        return self._call(request, stream=self.stream and request is not None and not request.render_only)
 
 
 class GenerateBody(_TextBody):
@@ -87,7 +104,7 @@ class GenerateBody(_TextBody):
     suffix: str = ""
     system: str = ""
     template: str = ""
-    context: list[Annotated[int, Field(ge=0, lt=2**31)]] = items()
+    context: list[_Token] = items()
     raw: bool = False
     images: list[str] = items()
     width: int = 0
@@ -108,19 +125,18 @@ class GenerateBody(_TextBody):
             raw=self.raw,
             images=_images(self.images, "images"),
         )
-        return self._call(request if self.prompt or self.suffix or self.images else None, stream=self.stream)
+        return self._text_call(request if self.prompt or self.suffix or self.images else None)
 
 
 class ChatBody(_TextBody):
-    messages: list[_Message] = items()
+    messages: list[MessageBody] = items()
     tools: list[dict[str, Any]] = items()
 
     def call(self) -> Call:
-        if not self.model:
-            raise InvalidRequestError("model is required")
+        self._require_model()
         messages = tuple(message.translate(f"messages[{i}]") for i, message in enumerate(self.messages))
         request = self._request(messages=messages, tools=tuple(self.tools))
-        return self._call(request if messages else None, stream=self.stream)
+        return self._text_call(request if messages else None)
 
 
 class EmbedBody(_ModelBody):
@@ -130,6 +146,49 @@ class EmbedBody(_ModelBody):
     def call(self) -> Call:
         texts = _texts(self.input)
         return self._call(EmbedRequest(texts, self.truncate, self.dimensions or None) if texts else None)
+
+
+class OneEmbeddingBody(_ModelBody):
+    """Of `/api/embeddings`, the older route."""
+
+    prompt: str = ""
+
+    def call(self) -> Call:
+        self._require_model()
+        return self._call(EmbedRequest((self.prompt,), truncate=False) if self.prompt else None)
+
+
+def _as_text(document: object) -> object:
+    return document.get("text", document) if isinstance(document, dict) else document
+
+
+class RerankBody(_ModelBody):
+    query: str = Field(min_length=1)
+    documents: list[Annotated[str, BeforeValidator(_as_text)]] = Field(fail_fast=True)
+    top_n: int = Field(0, ge=0)
+    return_documents: bool = False
+
+    def call(self) -> Call:
+        self._require_model()
+        request = RerankRequest(self.query, tuple(self.documents), self.truncate) if self.documents else None
+        return self._call(request, top_n=self.top_n or None, return_documents=self.return_documents)
+
+
+class TokenizeBody(_ModelBody):
+    content: str = Field(validation_alias=AliasChoices("content", "prompt", "text"))
+    add_special: bool = True
+
+    def call(self) -> Call:
+        self._require_model()
+        return self._call(Question("tokenize", self.content, add_special=self.add_special))
+
+
+class DetokenizeBody(_ModelBody):
+    tokens: list[_Token] = Field(fail_fast=True)
+
+    def call(self) -> Call:
+        self._require_model()
+        return self._call(Question("detokenize", tokens=tuple(self.tokens)))
 
 
 class PullBody(Body):

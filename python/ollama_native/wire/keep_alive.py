@@ -13,7 +13,7 @@ _PART = re.compile(f"({_NUMBER})({'|'.join(_UNITS_S)})")
 _DURATION = re.compile(f"[-+]?(?:0|(?:{_PART.pattern})+)")
 _BARE_NUMBER = re.compile(f"[-+]?{_NUMBER}")
 # Go's durations end here, at about 292 years.
-_LONGEST_S = 2**63 / 1e9
+LONGEST_S = 2**63 / 1e9
 
 
 def keep_alive_s(value: object) -> float | None:
@@ -23,7 +23,7 @@ def keep_alive_s(value: object) -> float | None:
     seconds = _duration_s(value) if isinstance(value, str) else value
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or seconds != seconds:
         raise InvalidRequestError(f'keep_alive must be a number of seconds or a duration like "5m", not {value!r:.60}')
-    return float(seconds) if 0 <= seconds < _LONGEST_S else math.inf
+    return float(seconds) if 0 <= seconds < LONGEST_S else math.inf
 
 
 def default_keep_alive_s() -> float:

@@ -3,40 +3,69 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from ollama_native.events import Done, Embedded, Event, Logprob, Progress, Text
+from ollama_native.events import Answer, Done, Embedded, Event, Logprob, Progress, Ranked, Text
+from ollama_native.request import RerankRequest
 from ollama_native.wire.calls import Call
 
 Json: TypeAlias = dict[str, Any]
+_Last = TypeVar("_Last", bound=Event)
 
 # JSON has no minus infinity. This is the figure that OpenAI gives a token that cannot occur.
 _LOWEST_LOGPROB = -9999.0
 
 
-class Format(Protocol):
+class Format(ABC):
     """How one dialect words the answer to one call. A failure never reaches it."""
 
-    def whole(self, events: Sequence[Event]) -> Json:
-        """The unstreamed reply. A call that only loads or unloads has no events."""
-
-
-class StreamFormat(Format, Protocol):
-    def chunks(self, event: Event) -> list[Json]: ...
-
-
-class _TextFormat(ABC):
     def __init__(self, call: Call) -> None:
         self._call = call
 
+    @abstractmethod
+    def whole(self, events: Sequence[Event]) -> Json:
+        """The unstreamed reply. A call that only loads or unloads has no events."""
+
+    def chunks(self, event: Event) -> list[Json]:
+        """What a stream says of one event."""
+        return [self.whole([event])]
+
+    def _metrics(self, last: Done | Embedded | Ranked, **more: object) -> Json:
+        metrics = {
+            "total_duration": self._call.elapsed_ns(),
+            "load_duration": self._call.load_ns,
+            "prompt_eval_count": last.prompt_tokens,
+            **more,
+            "peak_memory": last.peak_memory,
+        }
+        return {key: value for key, value in metrics.items() if value}
+
+
+StreamFormat = Format
+
+
+class _TextFormat(Format):
     def chunks(self, event: Event) -> list[Json]:
         return [self._reply(event, {"done": False}) if isinstance(event, Text) else self.whole([event])]
 
     def whole(self, events: Sequence[Event]) -> Json:
         if not events:
             return self._reply(Text(""), {"done": True, "done_reason": "unload" if self._call.unloads else "load"})
+        if isinstance(answer := events[-1], Answer):
+            images = {"image_count": answer.value.image_count} if answer.value.image_count else {}
+            rendering = {"rendered_template": answer.value.text, **images}
+            return self._reply(Text(""), {"done": False, "_debug_info": rendering})
         text, done = collect(events)
-        return self._reply(text, {"done": True, "done_reason": done.reason, **self._metrics(done)})
+        metrics = self._metrics(
+            done,
+            prompt_eval_duration=done.prompt_ns,
+            eval_count=done.generated_tokens,
+            eval_duration=done.generate_ns,
+            prompt_eval_cached_count=done.cached_tokens,
+            prompt_truncated_count=done.truncated_tokens,
+        )
+        context = {"context": list(done.context)} if done.context else {}
+        return self._reply(text, {"done": True, "done_reason": done.reason, **context, **metrics})
 
     @abstractmethod
     def _content(self, text: str) -> Json: ...
@@ -46,19 +75,6 @@ class _TextFormat(ABC):
         if text.logprobs:
             reply["logprobs"] = [logprob_json(logprob) for logprob in text.logprobs]
         return reply
-
-    def _metrics(self, done: Done) -> Json:
-        return _without_zeros(
-            context=list(done.context),
-            total_duration=self._call.elapsed_ns(),
-            load_duration=self._call.load_ns,
-            prompt_eval_count=done.prompt_tokens,
-            prompt_eval_duration=done.prompt_ns,
-            eval_count=done.generated_tokens,
-            eval_duration=done.generate_ns,
-            prompt_eval_cached_count=done.cached_tokens,
-            prompt_truncated_count=done.truncated_tokens,
-        )
 
 
 class GenerateFormat(_TextFormat):
@@ -71,26 +87,51 @@ class ChatFormat(_TextFormat):
         return {"message": {"role": "assistant", "content": text}}
 
 
-class EmbedFormat:
-    def __init__(self, call: Call) -> None:
-        self._call = call
-
+class EmbedFormat(Format):
     def whole(self, events: Sequence[Event]) -> Json:
         if not events:
             return {"model": self._call.model, "embeddings": []}
-        (embedded,) = (event for event in events if isinstance(event, Embedded))
-        metrics = _without_zeros(
-            total_duration=self._call.elapsed_ns(),
-            load_duration=self._call.load_ns,
-            prompt_eval_count=embedded.prompt_tokens,
-        )
-        return {"model": self._call.model, "embeddings": embedded.vectors.tolist(), **metrics}
+        embedded = only(Embedded, events)
+        return {"model": self._call.model, "embeddings": embedded.vectors.tolist(), **self._metrics(embedded)}
+
+
+class OneEmbeddingFormat(Format):
+    def whole(self, events: Sequence[Event]) -> Json:
+        return {"embedding": only(Embedded, events).vectors[0].tolist() if events else []}
+
+
+class RerankFormat(Format):
+    def whole(self, events: Sequence[Event]) -> Json:
+        call = self._call
+        if not isinstance(call.request, RerankRequest):
+            return {"model": call.model, "results": []}
+        ranked = only(Ranked, events)
+        best = sorted(enumerate(ranked.scores), key=lambda pair: -pair[1])[: call.top_n]
+        results: list[Json] = [{"index": index, "relevance_score": score} for index, score in best]
+        if call.return_documents:
+            results = [{**result, "document": call.request.documents[result["index"]]} for result in results]
+        return {"model": call.model, "results": results, **self._metrics(ranked)}
+
+
+class TokensFormat(Format):
+    def whole(self, events: Sequence[Event]) -> Json:
+        return {"model": self._call.model, "tokens": list(only(Answer, events).value)}
+
+
+class ContentFormat(Format):
+    def whole(self, events: Sequence[Event]) -> Json:
+        return {"model": self._call.model, "content": only(Answer, events).value}
+
+
+def only(kind: type[_Last], events: Sequence[Event]) -> _Last:
+    (found,) = (event for event in events if isinstance(event, kind))
+    return found
 
 
 def collect(events: Sequence[Event]) -> tuple[Text, Done]:
     """A finished stream as one piece of text and its end."""
     texts = [event for event in events if isinstance(event, Text)]
-    (done,) = (event for event in events if isinstance(event, Done))
+    done = only(Done, events)
     return Text("".join(text.text for text in texts), tuple(p for text in texts for p in text.logprobs)), done
 
 
@@ -107,10 +148,6 @@ def logprob_json(logprob: Logprob) -> Json:
 
 def progress_json(progress: Progress) -> Json:
     return {key: value for key, value in vars(progress).items() if value is not None}
-
-
-def _without_zeros(**fields: object) -> Json:
-    return {key: value for key, value in fields.items() if value}
 
 
 def _now() -> str:

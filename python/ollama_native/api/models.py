@@ -1,0 +1,97 @@
+"""The routes that tell of the stored and loaded models, and those that change the store in one short step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from ollama_native import __version__, options
+from ollama_native.errors import Error, InvalidRequestError, NotFoundError
+from ollama_native.store.names import Name
+from ollama_native.store.store import Store
+from ollama_native.wire.hosted import local_name
+from ollama_native.wire.keep_alive import LONGEST_S
+from ollama_native.wire.replies import Json
+
+if TYPE_CHECKING:
+    from ollama_native.runtime.leases import Resident, Runtime
+
+# Clients compare this with Ollama's releases to decide whether they can work with the server.
+_OLLAMA_VERSION = "0.33.0"
+
+
+def version(store: Store, body: Json) -> Json:
+    return {"version": _OLLAMA_VERSION, "native_version": __version__}
+
+
+def status(store: Store, body: Json) -> Json:
+    return {"cloud": {"disabled": True, "source": "ollama-native"}}
+
+
+def tags(store: Store, body: Json) -> Json:
+    return {"models": [model.as_json() for model in store.list()]}
+
+
+def ps(store: Store, residents: Iterable[Resident]) -> Json:
+    return {"models": [_resident_json(store, resident) for resident in residents]}
+
+
+def show(store: Store, body: Json) -> Json:
+    from ollama_native.store import showing
+    from ollama_native.wire.store_bodies import ShowBody
+
+    asked = ShowBody.parse(body)
+    name = local_name(asked.subject())
+    return showing.show(store, name, verbose=asked.verbose, system=asked.system, options=options.check(asked.options))
+
+
+def copy(store: Store, body: Json) -> Json:
+    from ollama_native.store import editing
+    from ollama_native.wire.store_bodies import CopyBody
+
+    asked = CopyBody.parse(body)
+    for field, name in (("source", asked.source), ("destination", asked.destination)):
+        if not Name.match(name):
+            raise InvalidRequestError(f'{field} "{name:.120}" is invalid; a name is [host/][namespace/]model[:tag]')
+    try:
+        editing.copy(store, asked.source, asked.destination)
+    except NotFoundError:
+        raise NotFoundError(f'model "{asked.source}" not found') from None
+    return {}
+
+
+def delete(store: Store, body: Json, runtime: Runtime[Any] | None = None) -> Json:
+    """Also unloads the model, unless it was last asked for by another name that shares its weights."""
+    from ollama_native.store import editing
+    from ollama_native.wire.store_bodies import NamedBody
+
+    name = NamedBody.parse(body).subject()
+    if runtime:
+        # First, because Windows cannot remove a file that is mapped.
+        spelling = str(store.spelling(Name.parse(name)))
+        for resident in runtime.loaded():
+            if resident.spec.name == spelling:
+                runtime.unload(resident.spec)
+    editing.delete(store, name)
+    return {}
+
+
+def _resident_json(store: Store, resident: Resident) -> Json:
+    name = resident.spec.name
+    try:
+        stored = store.describe(name)
+        digest, details = stored.digest, stored.details
+    except Error:  # a file that is in no store, or a model that was removed since it was loaded
+        digest, details = "", {"format": "gguf"}
+    expiry = datetime.now().astimezone() + timedelta(seconds=min(resident.expires_in_s, LONGEST_S))
+    return {
+        "name": name,
+        "model": name,
+        "size": resident.size_bytes,
+        "digest": digest,
+        "details": details,
+        "expires_at": expiry.isoformat(),
+        "size_vram": resident.vram_bytes,
+        "context_length": resident.num_ctx,
+    }
