@@ -2,6 +2,9 @@
 
 import math
 import os
+import re
+import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,15 +28,48 @@ def cores(root: Path = Path("/")) -> int:
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """Bytes that can be taken without anything being killed."""
-    available = psutil.virtual_memory().available + psutil.swap_memory().free
+    """Bytes that can be taken without anything being swapped out or killed."""
+    return max(0, min([psutil.virtual_memory().available, *_left_in_groups(root)]))
+
+
+def spare_swap(root: Path = Path("/")) -> int:
+    """Bytes beyond `available_memory` that can be taken without anything being killed."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # psutil warns of counters that some sandboxes lack, and that we do not read.
+        swap = psutil.swap_memory().free
+    return max(0, min([swap, *(left - available_memory(root) for left in _left_in_groups(root))]))
+
+
+def private_memory(pid: int | None = None) -> int:
+    """What a process, or this one, has taken out of `available_memory`. Nothing, once it has ended."""
+    try:
+        memory = psutil.Process(pid).memory_info()
+    except psutil.Error:
+        return 0
+    # Linux counts the pages of a mapped file as available even while they are in use.
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    # Linux's `ru_maxrss` starts from that of the parent process.
+    if peak := re.search(r"^VmHWM:\s*(\d+) kB", _read(Path("/proc/self/status")), re.MULTILINE):
+        return int(peak[1]) * 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _left_in_groups(root: Path) -> Iterator[int]:
     for group in _control_groups(root, "memory"):
         limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
         if limit.isdigit():
-            # The group's usage includes cached files, which give way.
+            # The group's usage includes cached files, which give way. Those of a memory file system do not.
             stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
-            available = min(available, int(limit) - int(stat.get("anon", stat.get("total_rss", 0))))
-    return max(0, available)
+            held = ("anon", "shmem") if "anon" in stat else ("total_rss", "total_shmem")
+            yield int(limit) - sum(int(stat.get(name, 0)) for name in held)
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
@@ -47,6 +83,6 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        return path.read_text(errors="replace").strip()
     except OSError:
         return ""

@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
-DEFAULT_CONTEXT_LENGTH = 4096
 DEFAULT_PARALLEL = 16
+DEFAULT_MAX_QUEUE = 512
+MODELS_PER_DEVICE = 3
+CACHE_TYPES = ("f16", "q8_0", "q4_0")
 DEFAULT_MAX_BODY_BYTES = 32 * 2**20
 
 
@@ -29,12 +31,37 @@ def models_dir() -> Path:
 
 
 def context_length() -> int:
-    return count("OLLAMA_CONTEXT_LENGTH", DEFAULT_CONTEXT_LENGTH)
+    """The default `num_ctx`, or 0 if it goes by the memory of the GPUs."""
+    return count("OLLAMA_CONTEXT_LENGTH", 0)
 
 
 def num_parallel(default: int = DEFAULT_PARALLEL) -> int:
     """How many requests one model advances at once."""
     return count("OLLAMA_NUM_PARALLEL", default)
+
+
+def max_queue() -> int:
+    """How many requests may wait for their turn, for all models together."""
+    return count("OLLAMA_MAX_QUEUE", DEFAULT_MAX_QUEUE)
+
+
+def max_loaded_models(gpus: int) -> int:
+    return count("OLLAMA_MAX_LOADED_MODELS", MODELS_PER_DEVICE * max(1, gpus))
+
+
+def cache_type() -> str:
+    value = text("OLLAMA_KV_CACHE_TYPE").lower()
+    return value if value in CACHE_TYPES else CACHE_TYPES[0]
+
+
+def flash_attention() -> bool | None:
+    """`None` is wherever the device has it."""
+    return flag("OLLAMA_FLASH_ATTENTION") if text("OLLAMA_FLASH_ATTENTION") else None
+
+
+def gpu_overhead_bytes() -> int:
+    """To be left free on each GPU."""
+    return count("OLLAMA_GPU_OVERHEAD", 0)
 
 
 def debug() -> bool:

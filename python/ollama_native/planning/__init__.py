@@ -1,0 +1,1 @@
+"""What loading a model will take, found without reading its weights."""

@@ -1,0 +1,55 @@
+"""Whether one model can draft for another."""
+
+from dataclasses import replace
+
+from ollama_native.errors import InvalidRequestError, ModelFileError
+from ollama_native.native import core
+from ollama_native.options import LoadOptions
+from ollama_native.planning.shape import Shape
+from ollama_native.planning.source import Plan, Source
+
+MOST_PADDING_TOKENS = 512
+"""Models of one family pad their vocabularies to different sizes, and give some of the spare tokens different names."""
+
+
+def plan_draft(target: Source, outline: core.Model, shape: Shape, options: LoadOptions) -> tuple[Source, Plan] | None:
+    """A model's own DRAFT is passed over if it cannot be used, as that changes no reply. A `draft_model` is not."""
+    if target.spec.draft is None:
+        return None
+    try:
+        draft = Source(target.spec.draft, options)
+        draft_outline = draft.outline()
+        _check(draft, draft_outline, target, outline)
+        return draft, draft.measure(draft_outline, replace(shape, outputs=shape.sequences))
+    except (InvalidRequestError, ModelFileError):
+        if options.draft_model:
+            raise
+        return None
+
+
+def _check(draft: Source, outline: core.Model, target: Source, target_outline: core.Model) -> None:
+    refusal = f"{draft.spec.name} cannot draft for {target.spec.name}"
+    if obstacle := _obstacle(target, target_outline) or _obstacle(draft, outline):
+        raise InvalidRequestError(f"{refusal}: {obstacle}; unset draft_model")
+    if difference := _vocabulary_difference(outline, target_outline):
+        raise InvalidRequestError(
+            f"{refusal}: their vocabularies differ ({difference}); "
+            "set draft_model to a smaller model of the same family"
+        )
+
+
+def _obstacle(source: Source, outline: core.Model) -> str:
+    if source.embeds:
+        return f"{source.spec.name} is an embedding model"
+    return f"{source.spec.name} is recurrent, and so cannot take back a wrong guess" if outline.is_recurrent else ""
+
+
+def _vocabulary_difference(first: core.Model, second: core.Model) -> str:
+    if abs(first.n_vocab - second.n_vocab) > MOST_PADDING_TOKENS:
+        return f"{first.n_vocab} tokens against {second.n_vocab}"
+    first_piece, second_piece = core.Tokenizer(first).piece, core.Tokenizer(second).piece
+    shared = range(min(first.n_vocab, second.n_vocab))
+    different = [token for token in shared if first_piece(token) != second_piece(token)]
+    if len(different) <= min(MOST_PADDING_TOKENS, len(shared) // 100):
+        return ""
+    return f"token {different[0]} is {first_piece(different[0])!r} against {second_piece(different[0])!r}"

@@ -1,0 +1,53 @@
+"""The dry run, which builds a model's graph and cache without memory behind them and adds up their sizes."""
+
+from dataclasses import dataclass
+
+from ollama_native import machine, settings
+from ollama_native.estimate import CPU, Estimate, Need, Window
+from ollama_native.native import core
+from ollama_native.options import LoadOptions
+from ollama_native.planning.drafts import plan_draft
+from ollama_native.planning.shape import choose_shape, default_windows
+from ollama_native.planning.source import Plan, Source
+
+PROCESS_BYTES = 50_000_000
+"""Python, NumPy and the native libraries."""
+
+
+@dataclass(frozen=True)
+class DryRun:
+    plan: Plan
+    draft: tuple[Source, Plan] | None
+    estimate: Estimate
+
+
+def dry_run(source: Source, options: LoadOptions) -> DryRun:
+    outline = source.outline()
+    vram = {gpu.name: gpu.total_bytes - settings.gpu_overhead_bytes() for gpu in outline.gpus()}
+    # A default that is too long for the GPUs even when they are empty gives way to the next.
+    for default_tokens in default_windows(sum(vram.values())):
+        run = _measure(source, outline, options, Window(default_tokens, outline.n_ctx_train))
+        if options.num_ctx or all(run.estimate.on(gpu) <= size for gpu, size in vram.items()):
+            break
+    return run
+
+
+def _measure(source: Source, outline: core.Model, options: LoadOptions, window: Window) -> DryRun:
+    shape = choose_shape(outline, options, window.tokens(options.num_ctx), embeds=source.embeds, ranks=source.ranks)
+    plan = source.measure(outline, shape)
+    draft = plan_draft(source, outline, shape, options)
+    free = {gpu.name: gpu.free_bytes - settings.gpu_overhead_bytes() for gpu in outline.gpus()}
+    free[CPU] = machine.available_memory()
+    parts = [{CPU: Need(working=PROCESS_BYTES)}, plan.needs, draft[1].needs if draft else {}]
+    estimate = Estimate(
+        name=source.spec.name + (f" with the draft model {draft[0].spec.name}" if draft else ""),
+        window=window,
+        num_ctx=shape.num_ctx,
+        needs={device: sum((part.get(device, Need()) for part in parts), Need()) for device in free},
+        free=free,
+        swap_bytes=machine.spare_swap(),
+        offloaded=not plan.on_cpu and source.all_layers_asked_for,
+        remedies=("lower OLLAMA_NUM_PARALLEL",) * (shape.windows > 1)
+        + ("unset draft_model",) * bool(options.draft_model),
+    )
+    return DryRun(plan, draft, estimate)

@@ -1,0 +1,149 @@
+"""A model's files, and the calls that read them. Each raises errors that name the model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from ollama_native.errors import InvalidRequestError, ModelFileError, NotEnoughMemoryError
+from ollama_native.estimate import CPU, Need
+from ollama_native.formats.gguf_file import Header, read_header
+from ollama_native.native import core
+from ollama_native.normalizer import Normalizer
+from ollama_native.options import LoadOptions
+from ollama_native.planning.shape import Shape
+from ollama_native.request import ModelSpec
+
+RANK_POOLING = 4
+_CLASSIFIER_TENSORS = ("cls.weight", "cls.output.weight")
+_FLOAT_BYTES = 4
+_VOCABULARY_BYTES_PER_TOKEN = 400
+"""Its text, the tables that find it and its merge, in llama.cpp and in the engine."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a dry run found."""
+
+    shape: Shape
+    needs: dict[str, Need]
+    """By device."""
+    checkpoint_bytes: int
+    layouts: dict[str, int]
+
+    @property
+    def on_cpu(self) -> bool:
+        return set(self.needs) == {CPU}
+
+
+class Source:
+    def __init__(self, spec: ModelSpec, options: LoadOptions) -> None:
+        headers = [read_header(path) for path in spec.weights]
+        _check_architecture(spec, headers[0])
+        self.spec = spec
+        self.metadata = headers[0].metadata
+        self.embeds, self.ranks = _kind(headers)
+        self.normalizer = Normalizer(self.metadata)
+        layers = self.metadata.get(f"{headers[0].architecture}.block_count")
+        self.all_layers_asked_for = options.num_gpu < 0 or (isinstance(layers, int) and options.num_gpu > layers)
+        self._attached_bytes = sum(map(_tensor_bytes, spec.adapters + spec.projectors))
+        self._use_mmap = options.use_mmap
+        self._read = partial(
+            core.Model,
+            spec.weights,
+            gpu_layers=options.num_gpu,
+            main_gpu=options.main_gpu,
+            flags=self.normalizer.overrides,
+            adapters=spec.adapters,
+        )
+
+    def outline(self) -> core.Model:
+        """The model without its weights."""
+        with explained(self.spec):
+            outline = self._read(dry_run=True)
+        if outline.is_diffusion or (outline.has_encoder and not self.embeds):
+            raise ModelFileError(
+                f"{self.spec.name} is an encoder-decoder or diffusion model, and these are not supported"
+            )
+        return outline
+
+    def measure(self, outline: core.Model, shape: Shape) -> Plan:
+        with explained(self.spec):
+            shape, trial = _try_shape(shape, outline)
+            needs = {CPU: Need()} | {device: Need(*sizes) for device, sizes in trial.memory().items()}
+            layouts = trial.weight_layouts()
+        # As much again as the cache, which has a state for each sequence.
+        checkpoints = sum(need.cache for need in needs.values()) if outline.is_recurrent else 0
+        needs[CPU] += Need(cache=checkpoints, working=_host_bytes(outline, shape))
+        # A dry run reads no adapter or projector. They go where most of the weights are.
+        needs[max(needs, key=lambda device: needs[device].weights)] += Need(weights=self._attached_bytes)
+        return Plan(shape, needs, checkpoints, layouts)
+
+    def load(self, plan: Plan, threads: core.Threads | None = None) -> tuple[core.Model, core.Context]:
+        # Fast CPU kernels keep a rearranged copy of their weights. Mapping the file as well would hold those twice.
+        mostly_copied = plan.on_cpu and 2 * plan.layouts.get("file", 0) < sum(plan.layouts.values())
+        with explained(self.spec, "its weights"):
+            model = self._read(use_mmap=self._use_mmap and not mostly_copied)
+        with explained(self.spec, f"the cache and buffers for num_ctx {plan.shape.num_ctx}"):
+            return model, plan.shape.create(model, threads)
+
+
+@contextmanager
+def explained(spec: ModelSpec, part: str = "its working memory") -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if isinstance(error, MemoryError) or any(
+            words in str(error) for words in ("allocat", "bad_alloc", "of memory")
+        ):
+            raise NotEnoughMemoryError(
+                f"{spec.name} does not fit in memory: {part} could not be allocated ({error}); "
+                "lower num_ctx or use a smaller model or type"
+            ) from None
+        # The binding raises ValueError for an argument, which here comes from an option.
+        kind = InvalidRequestError if isinstance(error, ValueError) else ModelFileError
+        raise kind(f"{spec.name} cannot be loaded: {error}") from None
+
+
+def _try_shape(shape: Shape, outline: core.Model) -> tuple[Shape, core.Context]:
+    """The cache type is set for all models, and not every model's heads can be quantised."""
+    try:
+        return shape, shape.create(outline)
+    except RuntimeError:
+        if shape.cache_type == "f16":
+            raise
+    return _try_shape(replace(shape, cache_type="f16"), outline)
+
+
+def _host_bytes(outline: core.Model, shape: Shape) -> int:
+    """What llama.cpp leaves out of its own count."""
+    rows, width = (shape.num_batch, outline.n_embd) if shape.embeds else (shape.outputs, outline.n_vocab)
+    return rows * width * _FLOAT_BYTES + outline.n_vocab * _VOCABULARY_BYTES_PER_TOKEN
+
+
+def _tensor_bytes(path: Path) -> int:
+    return sum(tensor.size for tensor in read_header(path).tensors)
+
+
+def _check_architecture(spec: ModelSpec, header: Header) -> None:
+    if header.architecture == "clip":
+        inputs = " and ".join(core.projector_inputs(spec.weights[0])) or "media"
+        raise ModelFileError(f"{spec.name} is a projector for {inputs}; name the language model that goes with it")
+    if header.metadata.get("general.type") == "adapter":
+        raise ModelFileError(f"{spec.name} is a LoRA adapter; name it as the ADAPTER of a Modelfile")
+    if header.architecture not in core.architectures():
+        raise ModelFileError(
+            f'{spec.name} has the unknown architecture "{header.architecture}"; '
+            "use a GGUF that was made for llama.cpp, or a newer ollama-native"
+        )
+
+
+def _kind(headers: list[Header]) -> tuple[bool, bool]:
+    """Whether the model embeds, and whether it ranks."""
+    metadata, architecture = headers[0].metadata, headers[0].architecture
+    pooling = metadata.get(f"{architecture}.pooling_type")
+    # llama.cpp's converter writes no pooling type for a BERT reranker.
+    classifies = any(tensor.name in _CLASSIFIER_TENSORS for header in headers for tensor in header.tensors)
+    ranks = pooling == RANK_POOLING or (pooling is None and classifies)
+    return ranks or pooling is not None or metadata.get(f"{architecture}.attention.causal") is False, ranks
