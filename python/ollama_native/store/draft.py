@@ -1,30 +1,30 @@
 """Writes to the store. A model is assembled out of sight and appears whole, or not at all."""
 
-import errno
 import hashlib
 import os
 import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ollama_native.errors import Error
+from ollama_native.errors import Error, ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats.stream import Chunks, Stream
-from ollama_native.request import ModelSpec
 from ollama_native.store import manifest as media
+from ollama_native.store import pruning
+from ollama_native.store.editing import put_manifest
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
 from ollama_native.store.store import Store
+from ollama_native.store.workspace import explained, flush, flush_folder, lock, move, no_room, workspace
 
 Report: TypeAlias = Callable[[Progress], None]
 
 _REPORT_INTERVAL_S = 0.06
 _LOCK_POLL_S = 0.5
-_ABANDONED_AFTER_S = 60
 
 
 class Draft:
@@ -35,6 +35,7 @@ class Draft:
         self.report = report
         self._folder = folder
         self._staged: dict[str, Path] = {}
+        self._claims = folder / pruning.CLAIMS
 
     def new_path(self, name: str = "blob") -> Path:
         """A place for a file that goes away with the draft. The name is for messages."""
@@ -42,17 +43,33 @@ class Draft:
         path.parent.mkdir()
         return path
 
+    def keep(self, layer: Layer) -> bool:
+        """Whether the store has this blob. If so, it is safe from pruning until the draft ends."""
+        with lock(self.store):
+            if not self.store.has(layer):
+                return False
+            self._claims.mkdir(exist_ok=True)
+            claim = self._claims / layer.file_name
+            try:
+                # Ollama knows nothing of claims. If it removes the blob, a second link can bring it back.
+                os.link(self.store.blob_path(layer).resolve(), claim)
+            except FileExistsError:
+                pass
+            except OSError:
+                claim.touch()
+        return True
+
     def path_of(self, layer: Layer) -> Path:
         return self._staged.get(layer.digest) or self.store.blob_path(layer)
 
     def need_room(self, size: int) -> None:
         free = shutil.disk_usage(self._folder).free
         if size > free:
-            raise _no_room(self.store, f": {size / 1e6:,.0f} MB are needed and {free / 1e6:,.0f} MB are free")
+            raise no_room(self.store, f": {size / 1e6:,.0f} MB are needed and {free / 1e6:,.0f} MB are free")
 
     def save(self, stream: Stream, path: Path, step: Progress | None) -> Path:
         self.need_room(stream.size)
-        with path.open("wb") as file, closing(self._reported(stream, step)) as chunks:
+        with path.open("wb") as file, closing(reported(stream, step, self.report)) as chunks:
             file.writelines(chunks)
         return path
 
@@ -74,120 +91,97 @@ class Draft:
         return self.adopt(media_type, path, hashlib.sha256(data).hexdigest())
 
     def adopt(self, media_type: str, path: Path, sha256: str | None = None) -> Layer:
-        """Make a layer of a file at one of the draft's own paths."""
+        """Make a layer of a file at one of the draft's own paths, or elsewhere in `Store.own`."""
         if sha256 is None:
             digest = hashlib.sha256()
-            for chunk in self._reported(Stream.of_file(path), Progress("verifying sha256 digest")):
+            for chunk in reported(Stream.of_file(path), Progress("verifying sha256 digest"), self.report):
                 digest.update(chunk)
             sha256 = digest.hexdigest()
         layer = Layer(media_type, f"sha256:{sha256}", path.stat().st_size)
         self._staged[layer.digest] = path
         return layer
 
-    def commit(self, name: Name, layers: Sequence[Layer], config: Mapping[str, Any]) -> ModelSpec:
-        """Publish the model. Blobs that an older model of this name used stay, as a server may have it open."""
+    def commit(self, name: Name, layers: Sequence[Layer], config: Mapping[str, Any]) -> None:
+        """Publish a model that is made here."""
         rootfs = {"type": "layers", "diff_ids": [layer.digest for layer in layers]}
         manifest = Manifest(self.add_bytes(media.CONFIG, media.compact({**config, "rootfs": rootfs})), tuple(layers))
-        self.report(Progress("writing manifest"))
-        new = {layer.digest: layer for layer in (manifest.config, *layers) if not self.store.has(layer)}
-        # Ollama reads manifests four levels down, so it does not see this one until it is moved there.
-        pending = self.store.manifests / f".{self._folder.name}"
+        sent = [layer for layer in layers if not layer.parent and (self._claims / layer.file_name).exists()]
+        self.publish(name, manifest.encode())
+        with suppress(OSError), lock(self.store):
+            pruning.redeem(self.store, sent)
+
+    def publish(self, name: Name, manifest: bytes) -> None:
+        """Store the manifest byte for byte with its adopted and kept blobs, and prune the model that it replaces."""
         try:
-            self.store.manifests.mkdir(exist_ok=True)
-            pending.write_bytes(manifest.encode())
-            for path in pending, *map(self.path_of, new.values()):
-                _flush(path)
-            # The lock keeps two spellings of one new name from becoming two models.
-            with _lock(self.store, "manifests"):
-                target = self.store.manifest_path(self.store.spelling(name))
-                target.parent.mkdir(parents=True, exist_ok=True)
-                for layer in new.values():
-                    os.replace(self.path_of(layer), self.store.blob_path(layer))
-                os.replace(pending, target)
-        finally:
-            with suppress(OSError):
-                pending.unlink()
-        return self.store.resolve(str(name))
+            blobs = Manifest.decode(manifest).blobs
+        except ValueError:
+            raise ModelFileError(f"the manifest of '{name}' is not that of a model") from None
+        self.report(Progress("writing manifest"))
+        for layer in blobs:
+            if layer.digest in self._staged and not self.keep(layer):
+                flush(self._staged[layer.digest])
+                os.utime(self._staged[layer.digest])  # Ollama spares an unnamed blob only while it is young.
+        with lock(self.store), ExitStack() as undo:
+            for layer in blobs:
+                if not self.store.has(layer):
+                    source, target = self._source(name, layer), self.store.blob_path(layer)
+                    move(source, target)
+                    undo.callback(_move_back, target, source)
+            flush_folder(self.store.blobs)
+            replaced = put_manifest(self.store, name, manifest)
+            undo.pop_all()
+            shutil.rmtree(self._claims, ignore_errors=True)
+            pruning.prune(self.store, replaced)
 
-    def _reported(self, stream: Stream, step: Progress | None) -> Chunks:
-        def report(completed: int) -> float:
-            if step:
-                self.report(Progress(step.status, step.digest, stream.size, completed))
-            return time.monotonic() + _REPORT_INTERVAL_S
-
-        completed, due = 0, report(0)
-        with closing(stream.chunks):
-            for chunk in stream.chunks:
-                yield chunk
-                completed += len(chunk)
-                if time.monotonic() >= due and completed < stream.size:
-                    due = report(completed)
-        report(completed)
+    def _source(self, name: Name, layer: Layer) -> Path:
+        for path in self._staged.get(layer.digest), self._claims / layer.file_name:
+            if path and path.is_file() and path.stat().st_size == layer.size:
+                return path
+        raise Error(f"cannot store '{name}': its blob {layer.digest} has gone or has the wrong size; try again")
 
 
 @contextmanager
-def drafting(store: Store, name: Name, report: Report) -> Iterator[Draft]:
+def drafting(store: Store, name: Name | None, report: Report) -> Iterator[Draft]:
     """Open a draft. Drafts of one name take turns, so that the second can find the first one's work."""
-    import filelock
-
-    # Inside `blobs`, so that a move never crosses file systems. Ollama's pruning leaves folders alone.
-    folder = store.blobs / f"draft-{uuid.uuid4().hex}"
-    with _explained(store), ExitStack() as stack:
-        turn = _lock(store, hashlib.sha256(str(name).lower().encode()).hexdigest()[:16])
-        while True:
-            try:
-                stack.enter_context(turn.acquire(timeout=_LOCK_POLL_S))
-                break
-            except filelock.Timeout:
-                report(Progress(f"waiting for another process to store {name}"))
-        _sweep(store)
-        folder.mkdir(parents=True)
-        stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.enter_context(filelock.FileLock(folder / "alive"))
-        yield Draft(store, folder, report)
+    with explained(store), ExitStack() as stack:
+        if name:
+            stack.enter_context(_turn(store, name, report))
+        yield Draft(store, stack.enter_context(workspace(store)), report)
 
 
 def silent(progress: Progress) -> None:
     """The `Report` of a caller that wants none."""
 
 
-def _lock(store: Store, key: str) -> Any:
+def reported(stream: Stream, step: Progress | None, report: Report) -> Chunks:
+    """The stream's chunks, with the bytes so far reported as `step`."""
+
+    def tell(completed: int) -> float:
+        if step:
+            report(Progress(step.status, step.digest, stream.size, completed))
+        return time.monotonic() + _REPORT_INTERVAL_S
+
+    completed, due = 0, tell(0)
+    with closing(stream.chunks):
+        for chunk in stream.chunks:
+            yield chunk
+            completed += len(chunk)
+            if time.monotonic() >= due and completed < stream.size:
+                due = tell(completed)
+    tell(completed)
+
+
+def _turn(store: Store, name: Name, report: Report) -> AbstractContextManager[object]:
     import filelock
 
-    folder = store.root / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    return filelock.FileLock(folder / key)
+    turn = lock(store, hashlib.sha256(str(name).lower().encode()).hexdigest()[:16])
+    while True:
+        try:
+            return turn.acquire(timeout=_LOCK_POLL_S)
+        except filelock.Timeout:
+            report(Progress(f"waiting for another process to store {name}"))
 
 
-def _sweep(store: Store) -> None:
-    """Remove the drafts of processes that were killed. A young one may not have taken its lock yet."""
-    import filelock
-
-    for folder in store.blobs.glob("draft-*"):
-        with suppress(OSError):  # Which includes the timeout of a lock that is held.
-            if time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_S:
-                with filelock.FileLock(folder / "alive", timeout=0):
-                    pass
-                shutil.rmtree(folder)
-
-
-def _flush(path: Path) -> None:
-    """Without this, a power cut could leave a manifest that names blobs which never reached the disk."""
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-@contextmanager
-def _explained(store: Store) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise _no_room(store, "") from None
-        if error.filename is None and error.errno != errno.EIO:  # Not ours: a progress callback's closed pipe, say.
-            raise
-        raise Error(f"cannot store the model in {store.root}: {error.strerror}: {error.filename}") from None
-
-
-def _no_room(store: Store, detail: str) -> Error:
-    return Error(f"not enough disk space in {store.root}{detail}; free some, or set OLLAMA_MODELS to another disk")
+def _move_back(blob: Path, source: Path) -> None:
+    with suppress(OSError):
+        move(blob, source)

@@ -7,7 +7,11 @@ from typing import Any
 
 _IMAGE = "application/vnd.ollama.image."
 MODEL = _IMAGE + "model"
+PROJECTOR = _IMAGE + "projector"
 ADAPTER = _IMAGE + "adapter"
+DRAFT = _IMAGE + "draft"
+TENSOR = _IMAGE + "tensor"
+JSON = _IMAGE + "json"
 TEMPLATE = _IMAGE + "template"
 OLD_TEMPLATE = _IMAGE + "prompt"
 SYSTEM = _IMAGE + "system"
@@ -15,7 +19,9 @@ PARAMS = _IMAGE + "params"
 MESSAGES = _IMAGE + "messages"
 LICENSE = _IMAGE + "license"
 CONFIG = "application/vnd.docker.container.image.v1+json"
-_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+
+DIGEST = re.compile(r"sha256[:-][0-9a-fA-F]{64}")
 
 
 @dataclass(frozen=True)
@@ -25,17 +31,24 @@ class Layer:
     size: int
     parent: str = ""
     """The model that it was inherited from."""
+    name: str = ""
+    """The tensor or file that it holds, in a safetensors model."""
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> "Layer":
         # The digest becomes a file name.
-        if not re.fullmatch(r"sha256[:-][0-9a-fA-F]{64}", entry["digest"]):
+        if not DIGEST.fullmatch(entry["digest"]):
             raise ValueError("invalid digest")
-        return cls(str(entry["mediaType"]), entry["digest"], int(entry["size"]), str(entry.get("from", "")))
+        parent, name = str(entry.get("from") or ""), str(entry.get("name") or "")
+        return cls(str(entry["mediaType"]), entry["digest"], int(entry["size"]), parent, name)
+
+    @property
+    def file_name(self) -> str:
+        return self.digest.replace(":", "-")
 
     def to_json(self) -> dict[str, Any]:
         entry = {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
-        return entry | {"from": self.parent} if self.parent else entry
+        return entry | {key: value for key, value in (("from", self.parent), ("name", self.name)) if value}
 
 
 @dataclass(frozen=True)
@@ -49,12 +62,17 @@ class Manifest:
         try:
             manifest = json.loads(data)
             return cls(Layer.from_json(manifest["config"]), tuple(map(Layer.from_json, manifest["layers"] or ())))
-        except (KeyError, TypeError, OverflowError) as error:
+        except (KeyError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError("not a manifest") from error
 
     def encode(self) -> bytes:
         layers = [layer.to_json() for layer in self.layers]
-        return compact({"schemaVersion": 2, "mediaType": _MANIFEST, "config": self.config.to_json(), "layers": layers})
+        return compact({"schemaVersion": 2, "mediaType": MANIFEST, "config": self.config.to_json(), "layers": layers})
+
+    @property
+    def blobs(self) -> tuple[Layer, ...]:
+        """The layers and the config."""
+        return *self.layers, self.config
 
     def of_type(self, *media_types: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.media_type in media_types]

@@ -1,4 +1,4 @@
-"""Reads the store. `draft.py` writes to it."""
+"""Reads the store, without locks or the right to write. `draft.py` and `editing.py` change it."""
 
 from __future__ import annotations
 
@@ -6,30 +6,75 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ollama_native import options, settings
+from ollama_native import settings
 from ollama_native.errors import Error, ModelFileError, NotFoundError
-from ollama_native.formats.gguf_file import read_header
-from ollama_native.request import Message, ModelSpec, Preset
+from ollama_native.request import ModelSpec
 from ollama_native.store import manifest as media
+from ollama_native.store.capabilities import capabilities
+from ollama_native.store.contents import Contents
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.summary import Summary
+
+_OWN = "ollama-native"
+
+
+class CloudModelError(ModelFileError):
+    """The model is only a pointer to Ollama's hosted service."""
+
+    status_code = 403
 
 
 @dataclass(frozen=True)
 class StoredModel:
-    """An entry of `/api/tags`."""
+    """An entry of `/api/tags`. The weights are opened only for `capabilities` and `as_json`."""
 
     name: str
     modified_at: datetime
     size: int
     digest: str
     details: dict[str, Any]
+    contents: Contents = field(compare=False, repr=False)
+
+    @cached_property
+    def capabilities(self) -> tuple[str, ...]:
+        try:
+            return capabilities(self.contents, self._weights)
+        except OSError:
+            return ()
+
+    def as_json(self) -> dict[str, Any]:
+        lengths = {
+            key: self.contents.config.get(key) or (self._weights and self._weights.own(key))
+            for key in ("context_length", "embedding_length")
+        }
+        return {
+            "name": self.name,
+            "model": self.name,
+            **self.contents.remote,
+            "modified_at": self.modified_at.isoformat(),
+            "size": self.size,
+            "digest": self.digest,
+            "details": self.details | {key: length for key, length in lengths.items() if length},
+            **({"capabilities": list(self.capabilities)} if self.capabilities else {}),
+        }
+
+    @cached_property
+    def _weights(self) -> Summary | None:
+        # Of a split model, only the first part describes it.
+        for layer in self.contents.manifest.of_type(media.MODEL):
+            with suppress(Error):
+                summary = Summary.of(self.contents.store, layer)
+                if not summary.metadata.get("split.no"):
+                    return summary
+        return None
 
 
 class Store:
@@ -40,51 +85,85 @@ class Store:
         self.blobs = self.root / "blobs"
         self.manifests = self.root / "manifests"
 
+    @cached_property
+    def own(self) -> Path:
+        """The folder of what is ours alone, which may not exist yet. A file in it can be renamed into `blobs`."""
+        linked = os.path.realpath(self.blobs) != os.path.join(os.path.realpath(self.root), "blobs")
+        # Ollama's pruning leaves folders in `blobs` alone.
+        return (self.blobs if linked or os.path.ismount(self.blobs) else self.root) / _OWN
+
     def resolve(self, name: str) -> ModelSpec:
         """Raises `NotFoundError` if there is no such model, and `ModelFileError` if it is damaged or cannot run."""
         spelling, manifest = self.read(name)
-        if not manifest.of_type(media.MODEL):
-            raise ModelFileError(f"model '{name}' has no GGUF weights; cloud and MLX models cannot be run")
-        if manifest.of_type(media.ADAPTER):
-            raise ModelFileError(f"model '{name}' has a LoRA adapter, which is not supported")
-        weights = [self.blob_path(layer) for layer in manifest.of_type(media.MODEL)]
-        if len(weights) > 1:
-            weights.sort(key=lambda path: read_header(path).metadata.get("split.no", 0))
-        try:
-            return ModelSpec(str(spelling), tuple(weights), self._preset(manifest))
-        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
-            raise _damaged(name, str(error)) from None
+        contents = Contents(self, manifest)
+        with reading(name):
+            _check_runnable(name, contents)
+            draft = contents.paths(media.DRAFT)
+            return ModelSpec(
+                str(spelling),
+                contents.paths(media.MODEL),
+                contents.preset,
+                draft=ModelSpec(f"the draft of {spelling}", draft) if draft else None,
+                adapters=contents.paths(media.ADAPTER),
+                projectors=contents.paths(media.PROJECTOR),
+            )
 
     def list(self) -> list[StoredModel]:
         """Newest first. One damaged model does not hide the others."""
         models = []
         for name in self.names():
-            with suppress(OSError, ValueError):
+            with suppress(Error):
                 models.append(self._describe(name))
         return sorted(models, key=lambda model: model.modified_at, reverse=True)
 
+    def describe(self, name: str) -> StoredModel:
+        return self._describe(self.find(name))
+
     def names(self) -> Iterator[Name]:
-        for path in sorted(self.manifests.glob("*/*/*/*")):
-            name = Name(*path.parts[-4:])
-            if Name.match(str(name)):
-                yield name
+        found: list[tuple[str, ...]] = [()]
+        for _ in Name._fields:
+            found = [(*start, entry) for start in found for entry in _entries(self.manifests.joinpath(*start))]
+        return (name for name in map(Name._make, found) if Name.match(str(name)))
+
+    def find(self, name: str) -> Name:
+        """The model's name as it is spelt on disk. The ending `:local` only rules out the cloud."""
+        base, _, ending = name.rpartition(":")
+        local = Name.match(base) if ending.lower() == "local" else None
+        for candidate in filter(None, [Name.match(name), local] if local else [Name.parse(name)]):
+            spelling = self.spelling(candidate)
+            path = self.manifest_path(spelling)
+            try:
+                if not path.is_dir() and path.lstat():
+                    return spelling
+            except PermissionError:
+                raise Error(f"cannot read {path}: permission denied") from None
+            except OSError:
+                pass
+        raise NotFoundError(f"model '{name}' not found")
 
     def read(self, name: str) -> tuple[Name, Manifest]:
         """The model's name as it is spelt on disk, and its manifest. Every blob is there, at its full size."""
-        spelling = self.spelling(Name.parse(name))
+        spelling = self.find(name)
+        _, manifest = self.read_manifest(spelling)
+        while missing := next((layer for layer in manifest.blobs if not self.has(layer)), None):
+            # Another process may have replaced or deleted the model since its manifest was read.
+            earlier, (_, manifest) = manifest, self.read_manifest(spelling)
+            if manifest == earlier and not self.has(missing):
+                raise _damaged(name, f"{self.blob_path(missing)} is missing or incomplete")
+        return spelling, manifest
+
+    def read_manifest(self, spelling: Name) -> tuple[bytes, Manifest]:
+        """The manifest as it is stored, and what it says."""
         path = self.manifest_path(spelling)
         try:
-            manifest = Manifest.decode(path.read_bytes())
+            data = path.read_bytes()
+            return data, Manifest.decode(data)
         except PermissionError:
             raise Error(f"cannot read {path}: permission denied") from None
         except OSError:
-            raise NotFoundError(f"model '{name}' not found") from None
+            raise NotFoundError(f"model '{spelling}' not found") from None
         except ValueError:
-            raise _damaged(name, f"{path} is not a manifest") from None
-        for layer in manifest.config, *manifest.layers:
-            if not self.has(layer):
-                raise _damaged(name, f"{self.blob_path(layer)} is missing or incomplete")
-        return spelling, manifest
+            raise _damaged(str(spelling), f"{path} is not a manifest") from None
 
     def spelling(self, name: Name) -> Name:
         """`name` in the letter case that the store already uses, as far as it has the parts."""
@@ -107,11 +186,15 @@ class Store:
         return self.manifests.joinpath(*name)
 
     def blob_path(self, layer: Layer) -> Path:
-        return self.blobs / layer.digest.replace(":", "-")
+        return self.blobs / layer.file_name
 
     def has(self, layer: Layer) -> bool:
+        """True for now. A draft that will name the blob must use `Draft.keep`."""
         path = self.blob_path(layer)
-        return os.path.isfile(path) and path.stat().st_size == layer.size
+        try:
+            return path.is_file() and path.stat().st_size == layer.size
+        except OSError:
+            return False
 
     def json_object(self, layer: Layer) -> dict[str, Any]:
         """The content of a config or params blob. Raises `ValueError` if it is something else."""
@@ -120,42 +203,40 @@ class Store:
             raise ValueError(f"{self.blob_path(layer)} is not a JSON object")
         return content
 
-    def _preset(self, manifest: Manifest) -> Preset:
-        def text(*media_types: str) -> str:
-            layers = manifest.of_type(*media_types)
-            return self.blob_path(layers[-1]).read_bytes().decode(errors="replace") if layers else ""
-
-        template = text(media.TEMPLATE, media.OLD_TEMPLATE)
-        # Ollama formats such a model's chats with code of its own. The placeholder would leave them unformatted.
-        if template.strip() == "{{ .Prompt }}" and self.json_object(manifest.config).get("renderer"):
-            template = ""
-        messages = json.loads(text(media.MESSAGES) or "[]") or []
-        return Preset(
-            template=template,
-            system=text(media.SYSTEM),
-            messages=tuple(Message(message["role"].lower(), message.get("content", "")) for message in messages),
-            options=options.check(json.loads(text(media.PARAMS) or "{}")),
-        )
-
     def _describe(self, name: Name) -> StoredModel:
-        path = self.manifest_path(name)
-        data = path.read_bytes()
-        manifest = Manifest.decode(data)
-        config = self.json_object(manifest.config)
-        return StoredModel(
-            name=str(name),
-            modified_at=datetime.fromtimestamp(path.stat().st_mtime).astimezone(),
-            size=sum(layer.size for layer in (manifest.config, *manifest.layers)),
-            digest=hashlib.sha256(data).hexdigest(),
-            details={
-                "parent_model": "",
-                "format": config.get("model_format", ""),
-                "family": config.get("model_family", ""),
-                "families": config.get("model_families"),
-                "parameter_size": config.get("model_type", ""),
-                "quantization_level": config.get("file_type", ""),
-            },
+        data, manifest = self.read_manifest(name)
+        contents = Contents(self, manifest)
+        with reading(str(name)):
+            return StoredModel(
+                name=str(name),
+                modified_at=datetime.fromtimestamp(self.manifest_path(name).stat().st_mtime).astimezone(),
+                size=sum(layer.size for layer in manifest.blobs),
+                digest=hashlib.sha256(data).hexdigest(),
+                details=contents.details,
+                contents=contents,
+            )
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns a failure to read a model's layers into an error for the user."""
+    try:
+        yield
+    except PermissionError as error:
+        raise Error(f"cannot read {error.filename}: permission denied") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise _damaged(name, str(error)) from None
+
+
+def _check_runnable(name: str, contents: Contents) -> None:
+    if contents.remote:
+        raise CloudModelError(
+            f"ollama cloud is disabled: remote model is unavailable; '{name}' runs on Ollama's hosted service, "
+            "which ollama-native does not use"
         )
+    if not contents.manifest.of_type(media.MODEL):
+        advice = "; MLX models cannot be run, so pull a GGUF tag" if contents.manifest.of_type(media.TENSOR) else ""
+        raise ModelFileError(f"model '{name}' has no GGUF weights{advice}")
 
 
 def _entries(folder: Path) -> list[str]:

@@ -1,0 +1,61 @@
+"""What a stored model is made for, by Ollama's rules and in its order."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ollama_native.errors import Error
+from ollama_native.request import Preset
+from ollama_native.store import manifest as media
+from ollama_native.store.contents import Contents
+from ollama_native.store.summary import Summary
+
+_TOOL_PARSERS = ("functiongemma", "gemma4-no-thinking", "glm-ocr", "lfm2", "ministral", "olmo3", "qwen3", "qwen3-coder",
+                 "qwen3-vl-instruct")  # fmt: skip
+_TOOL_AND_THINKING_PARSERS = ("cogito", "cohere", "deepseek3", "gemma4", "glimmer", "glm-4.7", "harmony", "laguna",
+                              "lfm2-thinking", "nemotron-3-nano", "nemotron-3.5-nano", "ornith", "poolside-v1",
+                              "qwen3-thinking", "qwen3-vl-thinking", "qwen3.5")  # fmt: skip
+_PARSER_GRANTS = {
+    **dict.fromkeys(_TOOL_PARSERS, ("tools",)),
+    **dict.fromkeys(_TOOL_AND_THINKING_PARSERS, ("tools", "thinking")),
+    "olmo3-think": ("thinking",),
+}
+_RERANKER_HEADS = ("cls.weight", "cls.output.weight")
+
+
+def capabilities(contents: Contents, weights: Summary | None) -> tuple[str, ...]:
+    stated = contents.config.get("capabilities")
+    found = [
+        *(map(str, stated) if isinstance(stated, list) else ()),
+        *(_of_weights(weights) if weights else ()),
+        *_of_projectors(contents),
+        *_of_templates(contents, weights),
+        *_PARSER_GRANTS.get(contents.setting("parser"), ()),
+        *(["thinking"] if contents.setting("model_family") in ("gptoss", "gpt-oss") else ()),
+    ]
+    return tuple(dict.fromkeys(found))
+
+
+def _of_weights(weights: Summary) -> Iterator[str]:
+    # llama.cpp's converter gives a reranker a head but no pooling type.
+    ranks = any(tensor["name"] in _RERANKER_HEADS for tensor in weights.tensors)
+    yield "embedding" if ranks or weights.own("pooling_type") is not None else "completion"
+    yield from (sense for sense in ("vision", "audio") if weights.own(f"{sense}.block_count") is not None)
+
+
+def _of_projectors(contents: Contents) -> Iterator[str]:
+    for layer in contents.manifest.of_type(media.PROJECTOR):
+        yield "vision"
+        with suppress(Error):
+            if Summary.of(contents.store, layer).own("has_audio_encoder"):
+                yield "audio"
+
+
+def _of_templates(contents: Contents, weights: Summary | None) -> tuple[str, ...]:
+    preset = Preset(contents.template, renderer=contents.setting("renderer"), parser=contents.setting("parser"))
+    # Beside a renderer, its parser alone says what the model can do.
+    jinja = weights.jinja if weights and not preset.renderer else ""
+    if not jinja and not preset.template:
+        return ()
+    from ollama_native.chat.capabilities import template_capabilities
+
+    return template_capabilities(preset, jinja)

@@ -1,0 +1,53 @@
+"""Remembers what was slow to learn from a blob. A blob never changes, so nothing here goes stale."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ollama_native.store.manifest import Layer
+
+if TYPE_CHECKING:
+    from ollama_native.store.store import Store
+
+
+def remembered(store: Store, layer: Layer, kind: str, learn: Callable[[Path], Any]) -> Any:
+    """What `learn` makes of the blob, as JSON. `kind` must change whenever `learn` would answer differently."""
+    return json.loads(_text(store.own / "derived" / f"{layer.file_name}.{kind}.json", store.blob_path(layer), learn))
+
+
+def forget(store: Store, file_name: str) -> None:
+    for path in store.own.glob(f"derived/{file_name}.*"):
+        with suppress(OSError):
+            path.unlink()
+
+
+@lru_cache(maxsize=256)  # All that a server has when the store is read-only.
+def _text(path: Path, blob: Path, learn: Callable[[Path], Any]) -> bytes:
+    with suppress(OSError, ValueError):
+        text = path.read_bytes()
+        json.loads(text)
+        return text
+    text = json.dumps(learn(blob)).encode()
+    with suppress(OSError):
+        _save(path, text, blob.parent)
+    return text
+
+
+def _save(path: Path, text: bytes, blobs: Path) -> None:
+    # A mere `sudo ... list` must not leave folders that the store's owner cannot write.
+    if hasattr(os, "geteuid") and os.geteuid() != blobs.stat().st_uid and not path.parent.parent.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pending = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        pending.write_bytes(text)
+        os.replace(pending, path)
+    finally:
+        pending.unlink(missing_ok=True)
