@@ -54,7 +54,7 @@ Threads::~Threads() {
 }
 
 Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
-                 std::shared_ptr<Threads> threads, bool embeddings, const AttentionSettings& attention)
+                 std::shared_ptr<Threads> threads, bool embeddings, bool ranks, const AttentionSettings& attention)
     : model_(std::move(model)),
       n_seq_(n_seq),
       n_outputs_(n_outputs),
@@ -73,7 +73,9 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
     params.n_outputs_max = embeddings ? n_batch : n_outputs;
     params.n_threads = params.n_threads_batch = threads_->count;
     params.embeddings = embeddings;
-    if (embeddings && !has_pooling(*model_)) {
+    if (embeddings && ranks) {
+        params.pooling_type = LLAMA_POOLING_TYPE_RANK;
+    } else if (embeddings && !has_pooling(*model_)) {
         params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
     }
     apply(attention, params);
@@ -134,11 +136,14 @@ void Context::fill(const Batch& batch) {
         model_->check_tokens(run.tokens);
         const int64_t count = run.tokens.size();
         check_range("a run's position", run.position, 0, (trained > 0 ? trained : kMostCells) - count);
+        // Our patch to BERT reads this as the token type.
+        const auto type = static_cast<llama_decision_order>(run.second_text);
         for (int64_t i = 0; i < count; ++i) {
             const int32_t row = llama_batch_ext_add_token(batch_.get(), run.sequence, run.tokens[i]);
             const llama_pos position = run.position + i;
             const bool output = embeddings_ || i >= count - run.logits;
             if (row < 0 || !llama_batch_ext_set_pos(batch_.get(), row, &position) ||
+                !llama_batch_ext_set_decision_order(batch_.get(), row, type) ||
                 !llama_batch_ext_set_output_logits(batch_.get(), row, output)) {
                 throw_logged("llama.cpp refused a token of the batch");
             }
@@ -288,16 +293,17 @@ void bind_context(py::module_& module) {
         .def(py::init<>())
         .def(
             "add",
-            [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position,
-               int64_t logits) {
+            [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position, int64_t logits,
+               bool second_text) {
                 check_range("the length of a run", tokens.size(), 1, kMostCells);
                 check_range("the number of a run's rows with logits", logits, 0, tokens.size());
                 self.size += tokens.size();
-                self.runs.push_back({sequence, std::move(tokens), position, logits});
+                self.runs.push_back({sequence, std::move(tokens), position, logits, second_text});
                 return self.size - 1;
             },
-            "sequence"_a, "tokens"_a, "position"_a, "logits"_a = 0,
-            "Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.")
+            "sequence"_a, "tokens"_a, "position"_a, "logits"_a = 0, py::kw_only(), "second_text"_a = false,
+            "Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.\n\n"
+            "With `second_text`, a BERT reranker gives them token type 1.")
         .def("__len__", [](const Batch& self) { return self.size; });
 
     py::class_<Checkpoint>(module, "Checkpoint", "The recurrent state of a sequence after its first `length` tokens.")
@@ -310,18 +316,18 @@ void bind_context(py::module_& module) {
         module, "Context", "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
         .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq,
                          std::variant<int, std::shared_ptr<Threads>> threads, std::optional<int64_t> n_outputs,
-                         bool embeddings, std::string cache_type, std::optional<bool> flash_attention) {
+                         bool embeddings, bool ranks, std::string cache_type, std::optional<bool> flash_attention) {
                  const int* count = std::get_if<int>(&threads);
                  auto shared = count ? std::make_shared<Threads>(*count) : std::get<1>(threads);
                  return make_without_gil<Context>(std::move(model), n_ctx, n_batch, n_seq, n_outputs.value_or(n_seq),
-                                                  std::move(shared), embeddings,
+                                                  std::move(shared), embeddings, ranks,
                                                   AttentionSettings{cache_type, flash_attention});
              }),
              "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a.none(false),
-             "n_outputs"_a = py::none(), "embeddings"_a = false, "cache_type"_a = "f16",
+             "n_outputs"_a = py::none(), "embeddings"_a = false, "ranks"_a = false, "cache_type"_a = "f16",
              "flash_attention"_a = py::none(),
              "`threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by "
-             "default one for each sequence.")
+             "default one for each sequence. With `ranks`, an embedding is the output of the model's classifier.")
         .def_property_readonly("n_ctx", &Context::n_ctx)
         .def_property_readonly("n_batch", &Context::n_batch)
         .def_property_readonly("n_seq", &Context::n_seq)

@@ -19,6 +19,7 @@ struct Batch {
         std::vector<llama_token> tokens;
         llama_pos position;
         int64_t logits;  // how many of the last tokens get them
+        bool second_text;
     };
     std::vector<Run> runs;
     int64_t size = 0;
@@ -50,7 +51,7 @@ struct AttentionSettings {
 class Context {
   public:
     Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
-            std::shared_ptr<Threads> threads, bool embeddings, const AttentionSettings& attention);
+            std::shared_ptr<Threads> threads, bool embeddings, bool ranks, const AttentionSettings& attention);
     ~Context();
 
     bool process(const Batch& batch);
