@@ -7,7 +7,7 @@ import transformers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ollama_native import Model
-from tests.models import EMBEDDING_MODEL, TEXT_MODEL
+from tests.models import EMBEDDING_MODEL, RERANK_MODEL, TEXT_MODEL
 
 PROMPTS = [
     "The capital of France is",
@@ -103,3 +103,26 @@ def test_embeddings_match(record_property):
         cosines.append(float(vector @ expected / np.linalg.norm(expected)))
     record_property("lowest_cosine", min(cosines))
     assert min(cosines) >= 0.999
+
+
+def test_reranking_scores_match(record_property):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository(RERANK_MODEL))
+    reference = transformers.AutoModelForSequenceClassification.from_pretrained(repository(RERANK_MODEL))
+    answers = ["Replace the pump's worn seal.", "Air scatters blue light more than red.", "before [SEP] after"]
+    cases = {
+        "How do I fix the pump?": [*TEXTS, *answers],
+        "Why is the sky [SEP] blue?": answers,
+        "": answers,
+        # Only the query is cut, then both.
+        "When does the valley flood? " * 90: [answers[0], TEXTS[-2], TEXTS[-1]],
+    }
+    differences = []
+    with Model(RERANK_MODEL) as model:
+        for query, documents in cases.items():
+            for document, score in zip(documents, model.rerank(query, documents), strict=True):
+                with torch.no_grad():
+                    expected = reference(**tokenizer([query], [document], truncation=True, return_tensors="pt")).logits
+                differences.append(abs(score - expected.item()))
+    record_property("largest_difference", max(differences))
+    # Scores span about -11 to 11, and the wrong token type moves them by whole units.
+    assert max(differences) < 0.03

@@ -54,9 +54,10 @@ class Done:
 @dataclass(frozen=True)
 class Embedded:
     vectors: NDArray[np.float32]
-    """One row of unit length for each text, in order."""
+    """One row for each text, in order. They have unit length, unless the request is `legacy`."""
     prompt_tokens: int
     peak_memory: int = 0
+    truncated_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Ranked:
     """The model's logit for each document, in order."""
     prompt_tokens: int
     peak_memory: int = 0
+    truncated_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,19 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ollama_native.errors import InvalidRequestError
-from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Text
+from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Ranked, Text
 from ollama_native.options import LoadOptions, check
 from ollama_native.progress import terminal_progress
-from ollama_native.request import EmbedRequest, Message, ModelInfo, ModelSpec, Question, Request, check_format
+from ollama_native.request import (
+    EmbedRequest,
+    Message,
+    ModelInfo,
+    ModelSpec,
+    Question,
+    Request,
+    RerankRequest,
+    check_format,
+)
 from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.worker import Worker, load_here
 from ollama_native.store import Store, locate
@@ -72,6 +81,10 @@ class Model:
     @property
     def is_embedding(self) -> bool:
         return self._info.is_embedding
+
+    @property
+    def is_reranker(self) -> bool:
+        return self._info.is_reranker
 
     @property
     def num_ctx(self) -> int:
@@ -134,11 +147,18 @@ class Model:
         assert isinstance(embedded, Embedded)
         return embedded.vectors[0] if isinstance(texts, str) else embedded.vectors
 
-    def tokenize(self, text: str) -> list[int]:
-        """The tokens of a raw prompt, with those that the model puts around one."""
-        if not isinstance(text, str):
-            raise InvalidRequestError(f"text must be a string, not {text!r:.60}")
-        return list(self._ask(Question("tokenize", text=text)))
+    def rerank(self, query: str, documents: Iterable[str], *, truncate: bool = True) -> list[float]:
+        """How well each document answers the query, in the order given. A score is a logit: higher is better."""
+        if isinstance(documents, str):
+            raise InvalidRequestError("documents must be a list of strings, not one string")
+        request = RerankRequest(_string("query", query), _strings("documents", documents), truncate)
+        (ranked,) = events(self._host, request)
+        assert isinstance(ranked, Ranked)
+        return list(ranked.scores)
+
+    def tokenize(self, text: str, *, add_special: bool = True) -> list[int]:
+        """The tokens of a raw prompt. `add_special` includes those that the model puts around one, such as BOS."""
+        return list(self._ask(Question("tokenize", text=_string("text", text), add_special=add_special)))
 
     def detokenize(self, tokens: Iterable[int]) -> str:
         return str(self._ask(Question("detokenize", tokens=tuple(map(operator.index, tokens)))))
@@ -197,6 +217,12 @@ def _collect(source: Iterable[Event]) -> Reply:
         prompt_seconds=done.prompt_ns / 1e9,
         generate_seconds=done.generate_ns / 1e9,
     )
+
+
+def _string(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidRequestError(f"{name} must be a string, not {value!r:.60}")
+    return value
 
 
 def _strings(name: str, values: Any) -> tuple[str, ...]:

@@ -1,38 +1,64 @@
 """One loaded model: request in, events out."""
 
 import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-import numpy as np
-
-from ollama_native.chat.prompt import PromptBuilder
+from ollama_native import machine
+from ollama_native.chat.pairs import SeparatedPairs, TemplatedPairs
+from ollama_native.chat.prompt import Prompt, PromptBuilder
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.checkpoints import Checkpoints
 from ollama_native.engine.drafting.drafter import Drafter
 from ollama_native.engine.drafting.model import DraftModel
-from ollama_native.engine.embedder import PACK_TOKENS, Embedder, Embedding
+from ollama_native.engine.embedder import PACK_TOKENS, Embedder, Embedding, Input, Ranking
 from ollama_native.engine.generation import Generation, Task, Vocabulary, make_sampler
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.grammar import Grammars
 from ollama_native.engine.loop import Engine
 from ollama_native.engine.sequence import Sequence
-from ollama_native.errors import ClosedError, Error, InvalidRequestError, UnsupportedError
-from ollama_native.events import Answer, Cancel, Embedded, Failed, Sink
+from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, UnsupportedError
+from ollama_native.events import Answer, Cancel, Done, Embedded, Event, Failed, Ranked, Sink
 from ollama_native.loading import Loaded, load
 from ollama_native.options import LoadOptions, Options
-from ollama_native.request import AnyRequest, EmbedRequest, ModelInfo, ModelSpec, Question, Request
+from ollama_native.request import (
+    AnyRequest,
+    EmbedRequest,
+    ModelInfo,
+    ModelSpec,
+    Question,
+    Rendered,
+    Request,
+    RerankRequest,
+)
 from ollama_native.tokenizer import Tokenizer
 
 MOST_TOP_LOGPROBS = 20
+
+_Work = Request | EmbedRequest | RerankRequest
 
 
 class LoadedModel:
     """A `Host` in this process. Threads may share it. Presets come with each request, not from `spec`."""
 
-    def __init__(self, spec: ModelSpec, options: LoadOptions) -> None:
-        loaded = load(spec, options)
-        self._info = ModelInfo(loaded.shape.embeds, loaded.shape.num_ctx, loaded.backend)
-        self._front: _TextFront | _EmbeddingFront | None
-        self._front = _EmbeddingFront(loaded, options) if loaded.shape.embeds else _TextFront(loaded)
+    def __init__(self, spec: ModelSpec, options: LoadOptions, loaded: Loaded | None = None) -> None:
+        loaded = loaded or load(spec, options)
+        shape = loaded.shape
+        self._info = ModelInfo(
+            is_embedding=shape.embeds and not shape.ranks,
+            num_ctx=shape.num_ctx,
+            backend=loaded.backend,
+            is_reranker=shape.ranks,
+            size_bytes=loaded.size_bytes,
+            vram_bytes=loaded.vram_bytes,
+        )
+        self._front: _TextFront | _EmbeddingFront | _RerankFront | None
+        if shape.ranks:
+            self._front = _RerankFront(spec.name, loaded, options)
+        else:
+            self._front = _EmbeddingFront(loaded, options) if shape.embeds else _TextFront(loaded)
         # Also when the model is forgotten, or the interpreter exits with it open.
         self._stop_engine = weakref.finalize(self, self._front.engine.close)
 
@@ -42,7 +68,7 @@ class LoadedModel:
             if (front := self._front) is None:
                 raise ClosedError("the model is closed")
             if not isinstance(request, Question):
-                return front.submit(request, sink)
+                return front.submit(request, partial(_send_with_peak, sink, self._info.vram_bytes))
             sink(Answer(self._answer(request, front.tokenizer)))
         except Error as error:
             # A copy, as the frames of the original would hold the weights for as long as the caller kept it.
@@ -55,7 +81,7 @@ class LoadedModel:
 
     def _answer(self, question: Question, tokenizer: Tokenizer) -> object:
         if question.topic == "tokenize":
-            return tokenizer.encode([(question.text, False)])
+            return (tokenizer.encode if question.add_special else tokenizer.encode_bare)([(question.text, False)])
         return tokenizer.decode(question.tokens) if question.topic == "detokenize" else self._info
 
 
@@ -69,18 +95,22 @@ class _TextFront:
         self._prompts = PromptBuilder(self.tokenizer, loaded.jinja)
         self.engine = Engine(_generator(loaded))
 
-    def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
-        if isinstance(request, EmbedRequest):
-            raise UnsupportedError("this model does not support embeddings; use an embedding model")
-        task = self._task(request)
+    def submit(self, request: _Work, sink: Sink) -> Cancel:
+        if not isinstance(request, Request):
+            raise _wrong_kind(request, "a text model")
+        prompt = self._prompts.build(request, self._num_ctx)
+        if request.render_only:
+            sink(Answer(Rendered(prompt.text)))
+            return _nothing
+        task = self._task(request, prompt)
         sampler = make_sampler(self._model, task, self._num_ctx)
         return self.engine.submit(Generation(task, sampler, self._vocabulary, self._num_ctx, sink))
 
-    def _task(self, request: Request) -> Task:
-        _refuse_unsupported(request)
+    def _task(self, request: Request, prompt: Prompt) -> Task:
+        if request.top_logprobs is not None and not 0 <= request.top_logprobs <= MOST_TOP_LOGPROBS:
+            raise InvalidRequestError(f"top_logprobs must be between 0 and {MOST_TOP_LOGPROBS}")
         options = Options.of(request.preset.options, request.options)
         self.tokenizer.check(list(options.logit_bias), "logit_bias token")
-        prompt = self._prompts.build(request, self._num_ctx)
         sequence = Sequence(prompt.tokens)
         if not sequence.tokens:
             raise InvalidRequestError("the prompt is empty")
@@ -88,43 +118,68 @@ class _TextFront:
         truncated = prompt.dropped_tokens
         if len(sequence.tokens) > self._num_ctx:
             if not (request.truncate and request.shift):
-                raise InvalidRequestError(_too_long(len(sequence.tokens), self._num_ctx))
+                raise _too_long(len(sequence.tokens), self._num_ctx)
             truncated += len(sequence.shorten(self._num_ctx, keep))
-        wants_context = request.messages is None and not request.raw
+        context = (
+            tuple(self.tokenizer.unwrap(sequence.tokens)) if request.messages is None and not request.raw else None
+        )
         grammar = None if request.format is None else self._grammars.compile(request.format)
-        return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, wants_context, grammar)
+        return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, context, grammar)
 
 
 class _EmbeddingFront:
     def __init__(self, loaded: Loaded, options: LoadOptions) -> None:
         self._width = loaded.model.n_embd
         self._num_ctx = loaded.shape.num_ctx
+        architecture = loaded.metadata["general.architecture"]
+        self._has_legacy_lengths = architecture == "nomic-bert" or (architecture == "bert" and not _wordpiece(loaded))
         self.tokenizer = loaded.tokenizer
         self.engine = Engine(Embedder(loaded.context, options.num_batch or PACK_TOKENS))
 
-    def submit(self, request: Request | EmbedRequest, sink: Sink) -> Cancel:
-        if isinstance(request, Request):
-            route = "generate" if request.messages is None else "chat"
-            raise InvalidRequestError(f"this model does not support {route}: it is an embedding model")
+    def submit(self, request: _Work, sink: Sink) -> Cancel:
+        if not isinstance(request, EmbedRequest):
+            raise _wrong_kind(request, "an embedding model")
         if request.dimensions is not None and request.dimensions < 0:
             raise InvalidRequestError(f"dimensions must be positive, not {request.dimensions}")
         dimensions = min(request.dimensions or self._width, self._width)
-        if not request.texts:
-            sink(Embedded(np.empty((0, dimensions), np.float32), 0))
-            return _nothing
-        inputs = [self._tokens(text, truncate=request.truncate) for text in request.texts]
-        return self.engine.submit(Embedding(inputs, dimensions, sink))
+        inputs = [self._input(text, truncate=request.truncate) for text in request.texts]
+        normalize = not (request.legacy and self._has_legacy_lengths)
+        return self.engine.submit(Embedding(inputs, dimensions, sink, normalize=normalize))
 
-    def _tokens(self, text: str, *, truncate: bool) -> list[int]:
+    def _input(self, text: str, *, truncate: bool) -> Input:
         prefix, suffix = self.tokenizer.prefix, self.tokenizer.suffix
         room = self._num_ctx - len(prefix) - len(suffix)
         # A model that puts nothing around a text still needs one token to pool.
-        body = self.tokenizer.encode_document(text or " " * (room == self._num_ctx))
+        body = self.tokenizer.encode_bare([(text or " " * (room == self._num_ctx), False)])
         if len(body) > room and not truncate:
-            raise InvalidRequestError(_too_long(len(prefix) + len(body) + len(suffix), self._num_ctx))
+            raise _too_long(len(prefix) + len(body) + len(suffix), self._num_ctx)
         if not (tokens := [*prefix, *body[:room], *suffix]):
             raise InvalidRequestError(f"the input {text!r:.60} has no tokens in this model's vocabulary")
-        return tokens
+        return Input(tokens, truncated_tokens=max(len(body) - room, 0))
+
+
+class _RerankFront:
+    def __init__(self, name: str, loaded: Loaded, options: LoadOptions) -> None:
+        self._num_ctx = loaded.shape.num_ctx
+        self._width = _score_width(name, loaded.metadata)
+        self.tokenizer = loaded.tokenizer
+        self._pairs: TemplatedPairs | SeparatedPairs
+        if isinstance(template := loaded.metadata.get("tokenizer.chat_template.rerank"), str):
+            self._pairs = TemplatedPairs(self.tokenizer, template)
+        elif self.tokenizer.suffix:
+            self._pairs = SeparatedPairs(self.tokenizer, typed=_wordpiece(loaded))
+        else:
+            raise ModelFileError(f"{name} is a reranker with no separator token or rerank template; convert it again")
+        self.engine = Engine(Embedder(loaded.context, options.num_batch or PACK_TOKENS))
+
+    def submit(self, request: _Work, sink: Sink) -> Cancel:
+        if not isinstance(request, RerankRequest):
+            raise _wrong_kind(request, "a reranker")
+        pairs = self._pairs.lay_out(request.query, request.documents, self._num_ctx)
+        for pair in pairs:
+            if len(pair.tokens) > self._num_ctx or (pair.truncated_tokens and not request.truncate):
+                raise _too_long(len(pair.tokens) + pair.truncated_tokens, self._num_ctx)
+        return self.engine.submit(Ranking([Input(*pair) for pair in pairs], self._width, sink))
 
 
 def _generator(loaded: Loaded) -> Generator:
@@ -136,22 +191,38 @@ def _generator(loaded: Loaded) -> Generator:
     return Generator(context, num_ctx, PrefixCache(context), drafter)
 
 
-def _refuse_unsupported(request: Request) -> None:
-    """A field that would change the answer is never dropped in silence."""
-    asked = {
-        "tools": request.tools,
-        "think": request.think,
-        "images": request.images or any(message.images for message in request.messages or ()),
-    }
-    for name, value in asked.items():
-        if value:
-            raise InvalidRequestError(f'this version of ollama-native does not support "{name}"; leave it out')
-    if request.top_logprobs is not None and not 0 <= request.top_logprobs <= MOST_TOP_LOGPROBS:
-        raise InvalidRequestError(f"top_logprobs must be between 0 and {MOST_TOP_LOGPROBS}")
+def _wordpiece(loaded: Loaded) -> bool:
+    """Tells BERT from the RoBERTa family, which is stored under the same architecture."""
+    return bool(loaded.metadata.get("tokenizer.ggml.model") == "bert")
 
 
-def _too_long(tokens: int, num_ctx: int) -> str:
-    return f"the input length exceeds the context length: {tokens} tokens in {num_ctx}; shorten it or raise num_ctx"
+def _score_width(name: str, metadata: Mapping[str, Any]) -> int:
+    labels = metadata.get(f"{metadata['general.architecture']}.classifier.output_labels") or ["score"]
+    if len(labels) > 1 and labels != ["yes", "no"]:
+        raise ModelFileError(f"{name} is a classifier with {len(labels)} labels; only a reranker, with one, can be run")
+    return len(labels)
+
+
+def _send_with_peak(sink: Sink, vram_bytes: int, event: Event) -> None:
+    if isinstance(event, (Done, Embedded, Ranked)):
+        event = replace(event, peak_memory=machine.peak_memory() + vram_bytes)
+    sink(event)
+
+
+def _wrong_kind(request: _Work, kind: str) -> Error:
+    if isinstance(request, Request):
+        route = "generate" if request.messages is None else "chat"
+        return InvalidRequestError(f"this model does not support {route}: it is {kind}")
+    work, needed = (
+        ("embeddings", "an embedding model") if isinstance(request, EmbedRequest) else ("reranking", "a reranker")
+    )
+    return UnsupportedError(f"this model does not support {work}: it is {kind}; use {needed}")
+
+
+def _too_long(tokens: int, num_ctx: int) -> InvalidRequestError:
+    return InvalidRequestError(
+        f"the input length exceeds the context length: {tokens} tokens in {num_ctx}; shorten it or raise num_ctx"
+    )
 
 
 def _nothing() -> None:

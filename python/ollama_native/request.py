@@ -32,7 +32,7 @@ class Preset:
     """What a Modelfile adds to the weights. Names that share weights share a loaded model and differ in this."""
 
     template: str = ""
-    """A Go template. When empty, the Jinja template in the weights file is used."""
+    """A Go template. `chat.capabilities` chooses between it and the Jinja template in the weights file."""
     system: str = ""
     messages: tuple[Message, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -92,6 +92,8 @@ class EmbedRequest:
     texts: tuple[str, ...]
     truncate: bool = True
     dimensions: int | None = None
+    legacy: bool = False
+    """For `/api/embeddings`, where Ollama does not bring some families' vectors to unit length."""
 
 
 @dataclass(frozen=True)

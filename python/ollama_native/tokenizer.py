@@ -26,17 +26,21 @@ class Tokenizer:
         self.prefix, self.suffix = wrapped[:start], wrapped[start + len(bare) :]
 
     def encode(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
-        """Tokens for `(text, literal)` pieces. A control token spelled out in a literal piece stays plain text."""
-        if any(literal and self._control_pattern.search(text) for text, literal in pieces):
-            tokens = self._encode_apart(pieces)
-        else:
-            tokens = self._encode("".join(text for text, _ in pieces), parse_special=True)
+        """`encode_bare`, with the tokens that the model puts around a text. A written BOS is not doubled."""
+        tokens = self.encode_bare(pieces)
         prefix = [] if tokens[: len(self.prefix)] == self.prefix else self.prefix
         return [*prefix, *tokens, *self.suffix]
 
-    def encode_document(self, text: str) -> list[int]:
-        """Tokens for a text to embed, without the ones that go around it."""
-        return self._encode(text, parse_special=True)
+    def encode_bare(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
+        """Tokens for `(text, literal)` pieces. A control token spelled out in a literal piece stays plain text."""
+        if any(literal and self._control_pattern.search(text) for text, literal in pieces):
+            return self._encode_apart(pieces)
+        return self._encode("".join(text for text, _ in pieces), parse_special=True)
+
+    def unwrap(self, tokens: list[int]) -> list[int]:
+        """Without those that `encode` puts around a text."""
+        start = len(self.prefix) if tokens[: len(self.prefix)] == self.prefix else 0
+        return tokens[start : len(tokens) - len(self.suffix)]
 
     def encode_exactly(self, text: bytes) -> list[int]:
         """Tokens whose pieces spell just this text, as it would be cut in the middle of a reply."""
@@ -108,7 +112,7 @@ class JinjaTemplate:
 
     def __init__(self, model: core.Model, source: str) -> None:
         self._model = model
-        self._source = source
+        self.source = source
 
     def __call__(self, messages: Sequence[Message], think: bool | str | None) -> list[tuple[str, bool]]:
         document = _utf8(json.dumps([_as_openai(message) for message in messages], ensure_ascii=False))
@@ -120,7 +124,7 @@ class JinjaTemplate:
 
     @cached_property
     def _native(self) -> core.ChatTemplate:
-        return core.ChatTemplate(self._model, self._source)
+        return core.ChatTemplate(self._model, self.source)
 
 
 def _utf8(text: str) -> str:

@@ -22,3 +22,6 @@ class CharacterTokenizer:
 def jinja(messages, think):
     pieces = [piece for m in messages for piece in [(f"[{m.role}]", False), (m.content, m.role == "user")]]
     return [*pieces, ("[think]" if think else "[go]", False)]
+
+
+jinja.source = "{{ messages }}"

@@ -133,6 +133,7 @@ PROMPTS = {
     "think": (chat(THINKING, _THOUGHT, think=True), "true medium true<think>hm</think>"),
     "think level": (chat(THINKING, "U", think="high"), "true high true"),
     "think off": (chat(THINKING, "U", think=False), "false  true"),
+    "think by default": (chat(THINKING, "U"), "true medium true"),
     "think unset": (chat("{{ .Think }} {{ .ThinkLevel }} {{ .IsThinkSet }}", "U"), "false  false"),
     "agent": (
         chat(AGENT, _CALLED, tools=(CLOCK,)),
@@ -181,3 +182,24 @@ PROMPTS = {
         "at=1e+06;city=Köln <x>;more=map[a:true b:[1.5 <nil>]];",
     ),
 }
+
+
+def _in_messages(body):
+    return "{{ range .Messages }}" + body + "{{ end }}"
+
+
+GRANTS = {
+    TURNS: (),
+    AGENT: ("tools",),
+    INFILL: ("insert",),
+    THINKING: ("thinking",),
+    THINKING + "{{ $.Suffix }}{{ with $.tools }}{{ end }}": ("tools", "insert", "thinking"),
+    "Tools and Suffix {{/* .Tools */}}{{ .Prompt }}": (),
+    _in_messages("{{ if not .Content }}{{ else }} <a>\n{{ .Thinking }}{{ .Role }}</a> {{ end }}"): ("thinking",),
+    _in_messages("<a>{{ .Thinking }}"): (),
+    _in_messages("<a>{{ .Thinking }} \n"): (),
+    _in_messages("{{ range .Images }}<a>{{ .Thinking }}</a>{{ end }}"): (),
+    "{{ range $m := .Messages }}<a>{{ $m.Thinking }}</a>{{ end }}": (),
+    "<a>{{ .Thinking }}</a>": (),
+}
+"""Templates with the capabilities that Ollama shows for them, besides completion."""

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from ollama_native.chat.prompt import Prompt, PromptBuilder
 from ollama_native.errors import InvalidRequestError
-from ollama_native.request import Request
+from ollama_native.request import Preset, Request
 from tests.chat.fakes import CharacterTokenizer, jinja
-from tests.chat.prompt_cases import AGENT, CLOCK, INFILL, LEGACY, PROMPTS, TURNS, chat, conversation, generate
+from tests.chat.prompt_cases import AGENT, CLOCK, INFILL, LEGACY, PROMPTS, THINKING, TURNS, chat, conversation, generate
 
 WORDS = "{{ range .Messages }}{{ .Content }} {{ end }}"
 
@@ -25,7 +25,7 @@ def tokens(text):
 @pytest.mark.parametrize("name", PROMPTS)
 def test_renders_what_ollama_renders(name):
     request, text = PROMPTS[name]
-    assert build(request) == Prompt(list(tokens(text)), text, 0)
+    assert build(replace(request, render_only=True)) == Prompt(list(tokens(text)), text, 0)
 
 
 def test_the_request_beats_the_preset_which_beats_jinja():
@@ -35,9 +35,28 @@ def test_the_request_beats_the_preset_which_beats_jinja():
     assert build(generate("")).text == "U"
 
 
-def test_jinja_gets_the_preset_and_think():
-    request = chat("", "U", "S0", "U0 A0", think=True)
-    assert build(request, jinja=jinja).text == "[system]S0[user]U0[assistant]A0[user]U[think]"
+def test_jinja_gets_the_preset():
+    assert build(chat("", "U", "S0", "U0 A0"), jinja=jinja).text == "[system]S0[user]U0[assistant]A0[user]U[go]"
+
+
+@pytest.mark.parametrize("template", ["", "{{ .Prompt }}\n"])
+def test_a_renderer_gives_way_to_jinja_or_is_named(template):
+    request = Request("U", preset=Preset(template, renderer="qwen3-coder"))
+    assert build(request, jinja=jinja).text == "[user]U[go]"
+    assert build(replace(request, raw=True)).text == "U"
+    assert build(replace(request, template=TURNS)).text == "<user>U"
+    with pytest.raises(InvalidRequestError, match='needs the renderer "qwen3-coder"'):
+        build(request)
+
+
+def test_a_renderer_without_jinja_gives_way_to_a_real_template():
+    assert build(Request("U", preset=Preset(TURNS, renderer="gemma4"))).text == "<user>U"
+
+
+def test_a_suffix_goes_to_the_go_template_even_where_jinja_is_chosen(monkeypatch):
+    monkeypatch.setenv("OLLAMA_GO_TEMPLATE", "0")
+    assert build(generate(INFILL), jinja=jinja).text == "[user]U[go]"
+    assert build(generate(INFILL, suffix="z"), jinja=jinja).text.startswith("<pre>U<suf>z")
 
 
 def test_literal_pieces_reach_the_tokenizer_as_such():
@@ -71,8 +90,13 @@ def test_raw_refuses_what_needs_a_template(field):
         (generate(INFILL, suffix="z", template=LEGACY), "does not support insert"),
         (generate(INFILL, suffix="z", raw=True), "raw mode does not support suffix"),
         (chat(INFILL, "U", suffix="z"), "not with messages"),
-        (chat(TURNS, "U", tools=(CLOCK,)), "does not support tools"),
-        (chat("", "U", tools=(CLOCK,)), "does not support tools"),
+        (chat(TURNS, "U", tools=(CLOCK,), render_only=True), "this model does not support tools"),
+        (chat(TURNS, "U", think=True, render_only=True), "this model does not support thinking"),
+        (chat("", "U", tools=(CLOCK,), render_only=True), 'this version .* "tools"'),
+        (chat(AGENT, "U", tools=(CLOCK,)), 'this version .* "tools"'),
+        (chat(THINKING, "U", think="high"), 'this version .* "think"'),
+        (generate("", raw=True, think=True), 'this version .* "think"'),
+        (generate(TURNS, images=(b"png",), render_only=True), 'this version .* "images"'),
         (generate("", template="\n{{ .Prompt"), "template error: line 2: unclosed action"),
         (generate("", context=(-1,)), "no token has the id -1"),
     ],

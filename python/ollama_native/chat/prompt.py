@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Protocol
 
+from ollama_native.chat.capabilities import BARE_TEMPLATE, parsed, template_capabilities, uses_jinja
 from ollama_native.chat.goprompt import render_chat, render_infill
 from ollama_native.chat.gotemplate import Template
 from ollama_native.errors import InvalidRequestError
-from ollama_native.request import Message, Request
-
-_BARE_TEMPLATE = "{{ .Prompt }}"
-
-_parsed = lru_cache(maxsize=32)(Template)
+from ollama_native.request import Message, Preset, Request
 
 
 class Tokenizer(Protocol):
@@ -23,8 +19,13 @@ class Tokenizer(Protocol):
         """Writes special tokens out. Raises `InvalidRequestError` for an id outside the vocabulary."""
 
 
-JinjaRender = Callable[[Sequence[Message], bool | str | None], list[tuple[str, bool]]]
-"""The model's own template, from messages and `think` to pieces that end where the model is to go on."""
+class Jinja(Protocol):
+    """The model's own template."""
+
+    source: str
+
+    def __call__(self, messages: Sequence[Message], think: bool | str | None) -> list[tuple[str, bool]]:
+        """Pieces that end where the model is to go on."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Prompt:
 class PromptBuilder:
     """Builds the prompts of one model. It keeps no state, so threads may share it."""
 
-    def __init__(self, tokenizer: Tokenizer, jinja: JinjaRender | None) -> None:
+    def __init__(self, tokenizer: Tokenizer, jinja: Jinja | None) -> None:
         self._tokenizer = tokenizer
         self._jinja = jinja
 
@@ -49,27 +50,42 @@ class PromptBuilder:
         """
         if request.raw:
             _check_raw(request)
+            _check_fields(request, through_go=False)
             return self._encode([(request.prompt, False)])
 
-        template = self._go_template(request)
+        source = self._go_source(request)
+        template = parsed(source) if source else None
+        _check_fields(request, through_go=bool(template))
         _check_support(request, template)
+        think = _think(request, source) if request.render_only else request.think
         context = [(self._tokenizer.decode(request.context), False)] if request.context else []
         if template and request.suffix:
-            text = render_infill(template, request.prompt, request.suffix, request.think)
+            text = render_infill(template, request.prompt, request.suffix, think)
             return self._encode([*context, (text, False)])
 
         def render(messages: Sequence[Message]) -> Prompt:
             if template:
-                return self._encode([*context, (render_chat(template, messages, request.tools, request.think), False)])
+                return self._encode([*context, (render_chat(template, messages, request.tools, think), False)])
             assert self._jinja
-            return self._encode([*context, *self._jinja(messages, request.think)])
+            return self._encode([*context, *self._jinja(messages, think)])
 
         messages = _conversation(request)
         return _fit(messages, render, max_tokens) if request.truncate else render(messages)
 
-    def _go_template(self, request: Request) -> Template | None:
-        source = request.template or request.preset.template
-        return _parsed(source or _BARE_TEMPLATE) if source or not self._jinja else None
+    def _go_source(self, request: Request) -> str:
+        """The Go template to use, or nothing for the Jinja one."""
+        preset = request.preset
+        if request.template:
+            return request.template
+        # Only a Go template has a place for a suffix.
+        if not request.suffix and uses_jinja(preset, self._jinja.source if self._jinja else ""):
+            return ""
+        if preset.renderer and not request.suffix and preset.template.strip() in ("", BARE_TEMPLATE):
+            raise InvalidRequestError(
+                f'this model needs the renderer "{preset.renderer}", which this version of ollama-native lacks, and '
+                "its weights hold no chat template; give it a TEMPLATE, or send a raw prompt"
+            )
+        return preset.template or BARE_TEMPLATE
 
     def _encode(self, pieces: Sequence[tuple[str, bool]]) -> Prompt:
         return Prompt(self._tokenizer.encode(pieces), "".join(text for text, _ in pieces), 0)
@@ -80,6 +96,24 @@ def _check_raw(request: Request) -> None:
         raise InvalidRequestError("raw mode does not support template, system, or context")
     if request.suffix or request.messages:
         raise InvalidRequestError("raw mode does not support suffix or messages, since only a template can place them")
+
+
+def _check_fields(request: Request, *, through_go: bool) -> None:
+    """A field that would change the answer is never dropped in silence. Some can be rendered, but not yet answered."""
+    unparsed = {} if request.render_only and through_go else {"tools": request.tools, "think": request.think}
+    images = request.images or any(message.images for message in request.messages or ())
+    for name, value in {**unparsed, "images": images}.items():
+        if value:
+            raise InvalidRequestError(f'this version of ollama-native does not support "{name}"; leave it out')
+
+
+def _think(request: Request, go_source: str) -> bool | str | None:
+    """Unset means true where the template has a place for thinking."""
+    if "thinking" in template_capabilities(Preset(go_source), ""):
+        return True if request.think is None else request.think
+    if request.think:
+        raise InvalidRequestError("this model does not support thinking: its template has no tags around .Thinking")
+    return request.think
 
 
 def _check_support(request: Request, template: Template | None) -> None:

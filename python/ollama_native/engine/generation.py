@@ -4,6 +4,9 @@ import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ollama_native.engine.grammar.matcher import GrammarError, Matcher
 from ollama_native.engine.loop import Job
 from ollama_native.engine.repetition import SAME_TOKEN_LIMIT, is_runaway
@@ -37,7 +40,8 @@ class Task:
     shift: bool = True
     top_logprobs: int | None = None
     truncated_tokens: int = 0
-    wants_context: bool = False
+    context: tuple[int, ...] | None = None
+    """What goes before the reply's tokens in `Done.context`, if that is wanted."""
     grammar: Matcher | None = None
 
 
@@ -73,7 +77,7 @@ class Generation(Job):
         self.sampler = sampler
         self.reply: list[int] = []
         self._vocabulary = vocabulary
-        self._prompt = tuple(task.sequence.tokens)
+        self._prompt_tokens = len(task.sequence.tokens)
         self._grammar = task.grammar
         # Only the grammar may end such a reply with "stop", or what was cut short would pass for valid.
         self._text = TextStream(() if task.grammar else task.options.stop)
@@ -82,7 +86,7 @@ class Generation(Job):
         if task.options.num_predict > 0:
             self._limit = min(self._limit, task.options.num_predict)
         if not task.shift or task.options.num_predict == FILL_CONTEXT:
-            self._limit = min(self._limit, max(1, num_ctx - len(self._prompt)))
+            self._limit = min(self._limit, max(1, num_ctx - self._prompt_tokens))
         self._cached_tokens = 0
         self._started_ns = self._first_token_ns = 0
 
@@ -106,19 +110,36 @@ class Generation(Job):
             self._sample(context, row)
         except GrammarError as error:
             self.emit(Failed(InvalidRequestError(str(error))))
+        except RuntimeError:
+            if not self._bias_bans_all(context.logits(row)):
+                raise
+            tokens = "token that the format allows next" if self._grammar else "token"
+            self.emit(Failed(InvalidRequestError(f'option "logit_bias" bans every {tokens}; ban fewer tokens')))
 
     def _sample(self, context: core.Context, row: int) -> None:
         grammar, alternatives = self._grammar, self.task.top_logprobs
-        if forced := self.forced_tokens():
-            self.sampler.accept(forced[:1])
-            logprobs = [] if alternatives is None else self.sampler.logprobs(context, row, forced[0], alternatives)
-            self.accept(forced[0], logprobs)
+        if grammar and (token := grammar.next_forced) is not None:
+            self.sampler.accept([token])
+            logprobs = [] if alternatives is None else self.sampler.logprobs(context, row, token, alternatives)
+            self._forced_run += 1
         else:
-            self.accept(*self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None))
+            token, logprobs = self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None)
+            self._forced_run = 0
+        self._accept(token, logprobs)
         # Nothing is left for the model to decide, so it need not see the rest.
         if grammar and not self.ended and alternatives is None and grammar.forces_the_rest:
             for token in grammar.forced()[: self.remaining_tokens]:
-                self.accept(token, [])
+                self._forced_run += 1
+                self._accept(token, [])
+
+    def _bias_bans_all(self, logits: NDArray[np.float32]) -> bool:
+        """Tells the request's fault from the model's, whose logits may not be numbers."""
+        allowed = np.isfinite(logits)
+        if self._grammar:
+            allowed &= (
+                np.unpackbits(np.frombuffer(self._grammar.mask(), np.uint8), bitorder="little")[: len(logits)] > 0
+            )
+        return bool(allowed.any() and np.isneginf(self.sampler.adjusted(logits)[allowed]).all())
 
     def forced_tokens(self) -> list[int]:
         """What the next calls of `sample` will choose whatever the logits are. Changes nothing."""
@@ -128,12 +149,11 @@ class Generation(Job):
         """How many of these could come next, in this order. Changes nothing."""
         return self._grammar.allowed_prefix(tokens) if self._grammar else len(tokens)
 
-    def accept(self, token: int, logprobs: list[tuple[int, float]]) -> None:
+    def _accept(self, token: int, logprobs: list[tuple[int, float]]) -> None:
         if not self.reply:
             self._first_token_ns = time.perf_counter_ns()
         self.reply.append(token)
         if self._grammar:
-            self._forced_run = self._forced_run + 1 if self._grammar.forced() else 0
             self._grammar.accept(token)
         if token in self._vocabulary.end_tokens:
             self._finish("stop")
@@ -161,13 +181,13 @@ class Generation(Job):
         self.emit(
             Done(
                 reason,
-                prompt_tokens=len(self._prompt),
+                prompt_tokens=self._prompt_tokens,
                 cached_tokens=self._cached_tokens,
                 generated_tokens=len(self.reply),
                 # Never zero: clients divide by these.
                 prompt_ns=max(1, self._first_token_ns - self._started_ns),
                 generate_ns=max(1, time.perf_counter_ns() - self._first_token_ns),
                 truncated_tokens=self.task.truncated_tokens,
-                context=(*self._prompt, *sent) if self.task.wants_context else (),
+                context=() if self.task.context is None else (*self.task.context, *sent),
             )
         )

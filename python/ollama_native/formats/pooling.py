@@ -2,7 +2,7 @@
 
 from ollama_native.formats.checkpoint import Checkpoint
 
-MEAN, CLS, LAST = 1, 2, 3
+MEAN, CLS, LAST, RANK = 1, 2, 3, 4
 _MODES = {"mean": MEAN, "mean_tokens": MEAN, "cls": CLS, "cls_token": CLS, "lasttoken": LAST}
 
 

@@ -19,6 +19,7 @@ import httpx
 import numpy as np
 
 from ollama_native.chat.prompt import PromptBuilder
+from ollama_native.request import Preset
 from tests.chat import prompt_cases as cases
 from tests.chat.fakes import CharacterTokenizer
 
@@ -76,13 +77,21 @@ def wire_message(message):
     return vars(message) | {"tool_calls": calls, "images": None}
 
 
-def ollama_renders(client, digest, request):
-    preset = request.preset
+def created(client, digest, preset):
     name = hashlib.sha256(repr(preset).encode()).hexdigest()[:16]
     if client.post("/api/show", json={"model": name}).is_error:
         recipe = {"template": preset.template, "system": preset.system, "messages": [*map(vars, preset.messages)]}
         client.post("/api/create", json={"model": name, "files": {"model.gguf": digest}, **recipe}).raise_for_status()
-    body = {"model": name, "think": request.think, "_debug_render_only": True}
+    return name
+
+
+def ollama_grants(client, digest, template):
+    shown = client.post("/api/show", json={"model": created(client, digest, Preset(template))}).json()
+    return tuple(name for name in shown["capabilities"] if name != "completion")
+
+
+def ollama_renders(client, digest, request):
+    body = {"model": created(client, digest, request.preset), "think": request.think, "_debug_render_only": True}
     if request.messages is None:
         body |= {key: getattr(request, key) for key in ["prompt", "suffix", "system", "template", "raw"]}
     else:
@@ -105,7 +114,10 @@ def random_request(chance):
 def main(program, count=500, seed=0):
     chance, builder = random.Random(seed), PromptBuilder(CharacterTokenizer(), None)
     requests = [random_request(chance) for _ in range(int(count))]
-    checks = [*cases.PROMPTS.values(), *((request, builder.build(request, 4096).text) for request in requests)]
+    checks = [
+        *cases.PROMPTS.values(),
+        *((request, builder.build(replace(request, render_only=True), 4096).text) for request in requests),
+    ]
     differences = 0
     with tempfile.TemporaryDirectory() as home, serving(program, home) as client:
         write_model(Path(home, "model.gguf"))
@@ -116,7 +128,11 @@ def main(program, count=500, seed=0):
             if (theirs := ollama_renders(client, digest, request)) != ours:
                 differences += 1
                 print(f"{request}\n  ours   {ours!r}\n  Ollama {theirs!r}")
-    print(f"{len(cases.PROMPTS)} written and {count} generated requests, {differences} differ")
+        for template, ours in cases.GRANTS.items():
+            if (theirs := ollama_grants(client, digest, template)) != ours:
+                differences += 1
+                print(f"{template!r}\n  ours   {ours}\n  Ollama {theirs}")
+    print(f"{len(cases.PROMPTS) + len(cases.GRANTS)} written and {count} generated requests, {differences} differ")
     return bool(differences)
 
 

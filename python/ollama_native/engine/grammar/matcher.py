@@ -37,6 +37,10 @@ class Matcher:
         """The text is valid and nothing can be added to it."""
         return self._native.is_stopped() and self._native.is_accepting()
 
+    @property
+    def next_forced(self) -> int | None:
+        return self._forced[0] if self._forced else None
+
     def forced(self) -> list[int]:
         """The tokens that must come next, as the tokenizer would write their text.
 

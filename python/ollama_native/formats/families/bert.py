@@ -1,16 +1,19 @@
-"""BERT, as an embedding model."""
+"""BERT, as an embedding model or as a reranker."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.family import Family, Weight
 from ollama_native.formats.gguf_writer import Value
-from ollama_native.formats.pooling import MEAN
+from ollama_native.formats.pooling import MEAN, RANK
+
+_CLASSIFIER = "BertForSequenceClassification"
 
 
 class Bert(Family):
     name = "bert"
-    architectures = ("BertModel", "BertForMaskedLM", "BertForPreTraining")
+    architectures = ("BertModel", "BertForMaskedLM", "BertForPreTraining", _CLASSIFIER)
     ignored = r"(pooler|cls)\..*|embeddings\.(position|token_type)_ids"
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -19,7 +22,17 @@ class Bert(Family):
         self.require("position_embedding_type", "absolute")
         self.require("is_decoder", False)
         self.segments = self.count("type_vocab_size", 2)
+        if _CLASSIFIER in self.setting("architectures", ()):
+            self._require_one_label()
+            self.pooling = RANK
         self.pooling = self.pooling or MEAN  # What sentence-transformers does with a bare BERT.
+
+    def _require_one_label(self) -> None:
+        labels = len(self.setting("id2label", ())) or self.count("num_labels", 2)
+        if labels != 1:
+            raise self.checkpoint.error(
+                f"it is a classifier with {labels} labels; only a reranker, with one, can be run"
+            )
 
     def source_name(self, stored_name: str) -> str:
         return stored_name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
@@ -53,6 +66,13 @@ class Bert(Family):
                 ("layer_output_norm", "output.LayerNorm", (width,)),
             ):
                 yield from _with_bias(f"blk.{layer}.{ours}", f"encoder.layer.{layer}.{theirs}", shape)
+        if self.pooling == RANK:
+            # They are small, and their rounding would reach the score undamped.
+            head = (
+                *_with_bias("cls", "pooler.dense", (width, width)),
+                *_with_bias("cls.output", "classifier", (1, width)),
+            )
+            yield from (replace(weight, keep_f32=True) for weight in head)
 
 
 def _with_bias(target: str, source: str, shape: tuple[int, ...]) -> Iterator[Weight]:
