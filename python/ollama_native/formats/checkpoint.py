@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+import struct
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ _DESCRIPTION = re.compile(
 )
 _OLDER_TOKENIZER = ("tokenizer.model", "vocab.txt", "vocab.json", "merges.txt")
 _INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 def description_files(names: Collection[str]) -> list[str]:
@@ -40,7 +43,12 @@ class Checkpoint:
     def in_folder(cls, folder: Path) -> "Checkpoint":
         paths = [*folder.glob("*"), *folder.glob("*/config.json"), *folder.glob("*/*.jinja")]
         found = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
-        return cls(str(folder), {name: found[name] for name in description_files(found) + safetensors_files(found)})
+        return cls.of_files(str(folder), found)
+
+    @classmethod
+    def of_files(cls, label: str, found: Mapping[str, Path]) -> "Checkpoint":
+        """With those of the files that conversion may read."""
+        return cls(label, {name: found[name] for name in description_files(found) + safetensors_files(found)})
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -58,7 +66,7 @@ class Checkpoint:
         """The file's content. An absent file reads as an empty object."""
         try:
             return json.loads(self.text(name)) if name in self.files else {}
-        except json.JSONDecodeError as error:
+        except (json.JSONDecodeError, RecursionError) as error:
             raise self.error(f"{name} is incomplete or damaged ({error})") from None
 
     def shards(self, names: Collection[str]) -> list[str]:
@@ -73,6 +81,15 @@ class Checkpoint:
             if shard not in available:
                 raise self.error(f"it is incomplete: {shard} is missing")
         return shards
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """The JSON files have no schema, so a field of the wrong kind shows only when it is used."""
+        try:
+            yield
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error, struct.error) as error:
+            reason = f"its configuration or tokenizer files are malformed ({type(error).__name__}: {error})"
+            raise self.error(reason) from error
 
     def error(self, reason: str) -> ModelFileError:
         return ModelFileError(f"cannot convert {self.label}: {reason}")

@@ -2,9 +2,7 @@
 
 import math
 import re
-import struct
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ollama_native.formats import encoding, ggml_types, gguf_writer
@@ -26,7 +24,7 @@ class Converter:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        with self._reading():
+        with self._checkpoint.reading():
             self._family = family = family_of(checkpoint)
             metadata = {
                 "general.architecture": family.name,
@@ -44,7 +42,7 @@ class Converter:
 
     def shards(self, names: Collection[str]) -> list[str]:
         """Which of the files in `names` the conversion needs as weights."""
-        with self._reading():
+        with self._checkpoint.reading():
             return self._checkpoint.shards(names)
 
     def convert(self, shards: Collection[Path], type_name: str | None) -> Stream:
@@ -52,7 +50,7 @@ class Converter:
         stored = {
             self._family.source_name(name): tensor for path in shards for name, tensor in read_tensors(path).items()
         }
-        with self._reading():
+        with self._checkpoint.reading():
             weights = self._match(stored)
         if type_name is None:
             dtypes = {tensor.dtype for weight, tensor in weights if tensor and len(weight.shape) > 1}
@@ -74,10 +72,8 @@ class Converter:
             elif tensor := unused.pop(weight.source, None):
                 if tensor.dtype not in DTYPES:
                     raise error(f"tensor {weight.source} is {tensor.dtype}; only {', '.join(DTYPES)} can be converted")
-                if tensor.shape != weight.shape:
-                    raise error(
-                        f"tensor {weight.source} has shape {tensor.shape}, but config.json implies {weight.shape}"
-                    )
+                if tensor.shape != (implied := weight.shape[::-1] if weight.transposed else weight.shape):
+                    raise error(f"tensor {weight.source} has shape {tensor.shape}, but config.json implies {implied}")
                 matched.append((weight, tensor))
             elif not weight.optional:
                 raise error(f"it is incomplete: tensor {weight.source} is missing")
@@ -92,22 +88,15 @@ class Converter:
             yield encoding.encode(weight.source, type_name)
             return
         step = max(1, _SLICE_VALUES // (math.prod(weight.shape[1:]) * weight.row_group)) * weight.row_group
+        whole = tensor.rows(0, tensor.shape[0]).T if weight.transposed else None
         for start in range(0, weight.shape[0], step):
-            rows = tensor.rows(start, min(start + step, weight.shape[0]))
+            stop = min(start + step, weight.shape[0])
+            rows = tensor.rows(start, stop) if whole is None else whole[start:stop].copy()
             try:
                 yield encoding.encode(weight.transform(rows) if weight.transform else rows, type_name)
             except FloatingPointError:
                 reason = f"tensor {weight.source} has values that {type_name} cannot hold; try BF16"
                 raise self._checkpoint.error(reason) from None
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """The JSON files have no schema, so a field of the wrong kind shows only when it is used."""
-        try:
-            yield
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as error:
-            reason = f"its configuration or tokenizer files are malformed ({type(error).__name__}: {error})"
-            raise self._checkpoint.error(reason) from error
 
 
 def _tensor_type(weight: Weight, type_name: str) -> ggml_types.TensorType:

@@ -1,101 +1,72 @@
-"""Stores the model that a Modelfile describes."""
-
-from dataclasses import replace
-from typing import Any
+"""Stores the model that a Modelfile or a request to `/api/create` describes."""
 
 from ollama_native import options
-from ollama_native.errors import InvalidRequestError
+from ollama_native.errors import NotFoundError
 from ollama_native.events import Progress
-from ollama_native.formats.gguf_file import read_header
 from ollama_native.request import ModelSpec
-from ollama_native.store import manifest as media
-from ollama_native.store import weights
-from ollama_native.store.draft import Draft, Report, drafting, silent
-from ollama_native.store.local import Folder, Gguf, find_local
-from ollama_native.store.locating import stored_or_pulled
-from ollama_native.store.manifest import Layer
+from ollama_native.store.customising import checked, customise
+from ollama_native.store.draft import Report, drafting, silent
+from ollama_native.store.importing import assemble
+from ollama_native.store.inputs import Inputs, local_inputs, naming, uploaded_inputs
+from ollama_native.store.locating import SOURCES, is_stored
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.names import Name
+from ollama_native.store.pulling import pull
+from ollama_native.store.recipe import Recipe
 from ollama_native.store.store import Store
-from ollama_native.store.weights import Weights
-
-_Base = tuple[list[Layer], dict[str, Any]]
-"""The layers and config that a Modelfile adds to."""
 
 
 def create(
-    name: str, modelfile: Modelfile, store: Store, progress: Report | None = None, quantize: str | None = None
+    name: str,
+    modelfile: Modelfile,
+    store: Store,
+    progress: Report | None = None,
+    quantize: str | None = None,
+    draft_quantize: str | None = None,
 ) -> ModelSpec:
     """Store the model as `name`, replacing any of that name. A create that fails stores nothing under it."""
     parsed, report = Name.parse(name), progress or silent
-    type_name = weights.checked_type(quantize) if quantize else None
-    _check_template(modelfile.template)
-    for warning in modelfile.warnings:
-        report(Progress(f"warning: {warning}"))
-    source = find_local(modelfile.source, modelfile.directory, store)
-    parent = source or stored_or_pulled(modelfile.source, store, _without_success(report))
-    with drafting(store, parsed, report) as draft:
-        if isinstance(parent, ModelSpec):
-            layers, config = _inherit(draft, parent, type_name)
-        else:
-            layers, config = _import(draft, parent, type_name)
-        layers = _customise(draft, layers, modelfile)
-        for layer in layers:
-            report(Progress(f"{'using existing' if store.has(layer) else 'creating new'} layer {layer.digest}"))
-        spec = draft.commit(parsed, layers, config)
+    recipe = Recipe(
+        template=modelfile.template,
+        system=modelfile.system,
+        licenses=tuple(modelfile.licenses),
+        parameters=options.check(modelfile.parameters, strict=True),
+        messages=tuple(modelfile.messages),
+        renderer=modelfile.renderer,
+        parser=modelfile.parser,
+        requires=modelfile.requires,
+        quantize=quantize,
+        draft_quantize=draft_quantize,
+    )
+    modelfile.report_warnings(report)
+    _create(parsed, checked(recipe), local_inputs(modelfile, store), store, report)
+    return store.resolve(name)
+
+
+def create_from(name: str, recipe: Recipe, store: Store, progress: Report | None = None) -> None:
+    """As `create`, from a stored model or uploaded blobs. Uploads stay in the store, whether or not it succeeds."""
+    parsed, inputs = Name.parse(name), uploaded_inputs(recipe, store)
+    with naming(inputs.names):
+        _create(parsed, checked(recipe), inputs, store, progress or silent)
+
+
+def _create(name: Name, recipe: Recipe, inputs: Inputs, store: Store, report: Report) -> None:
+    if inputs.base:
+        _fetch_base(inputs.base, store, report)
+    with drafting(store, name, report) as draft:
+        model = assemble(draft, inputs, recipe.quantize or None, recipe.draft_quantize or None)
+        customise(draft, model, recipe)
+        for layer in model.layers:
+            report(Progress(f"{'using existing' if draft.keep(layer) else 'creating new'} layer {layer.digest}"))
+        draft.commit(name, model.layers, model.config)
     report(Progress("success"))
-    return spec
 
 
-def _check_template(source: str | None) -> None:
-    if source:
-        from ollama_native.chat.gotemplate import Template
-
+def _fetch_base(name: str, store: Store, report: Report) -> None:
+    if not is_stored(name, store):
         try:
-            Template(source)
-        except InvalidRequestError as error:
-            if "{%" not in source:
-                raise
-            raise InvalidRequestError(f"{error}; TEMPLATE takes a Go template, and this looks like Jinja") from None
-
-
-def _without_success(report: Report) -> Report:
-    """Clients take `success` for the end, but the pull of a base model is only the start."""
-    return lambda progress: None if progress.status == "success" else report(progress)
-
-
-def _import(draft: Draft, source: Gguf | Folder, type_name: str | None) -> _Base:
-    if isinstance(source, Gguf):
-        imported = Weights(weights.import_gguf(draft, source.parts, type_name))
-    else:
-        imported = replace(source, type_name=type_name or source.type_name).convert(draft)
-    return [imported.layer], imported.config(draft)
-
-
-def _inherit(draft: Draft, parent: ModelSpec, type_name: str | None) -> _Base:
-    _, manifest = draft.store.read(parent.name)
-    layers = [replace(layer, parent=parent.name) for layer in manifest.layers]
-    config = draft.store.json_object(manifest.config)
-    if type_name and type_name != read_header(parent.weights[0]).file_type:
-        quantized = Weights(weights.import_gguf(draft, parent.weights, type_name))
-        layers = [quantized.layer, *(layer for layer in layers if layer.media_type != media.MODEL)]
-        config |= quantized.config(draft)
-    return layers, config
-
-
-def _customise(draft: Draft, layers: list[Layer], modelfile: Modelfile) -> list[Layer]:
-    replaced: dict[str, bytes] = {}
-    if modelfile.template is not None:
-        replaced |= {media.TEMPLATE: modelfile.template.encode(), media.OLD_TEMPLATE: b""}
-    if modelfile.system is not None:
-        replaced[media.SYSTEM] = modelfile.system.encode()
-    if modelfile.messages:
-        replaced[media.MESSAGES] = media.compact([{"role": m.role, "content": m.content} for m in modelfile.messages])
-    if modelfile.parameters:
-        # The stored JSON is merged as it is, so that keys which only Ollama knows survive.
-        inherited = [draft.store.json_object(layer) for layer in layers if layer.media_type == media.PARAMS]
-        merged = (inherited[-1] if inherited else {}) | options.check(modelfile.parameters, strict=True)
-        replaced[media.PARAMS] = media.compact(dict(sorted(merged.items())))
-    added = [*replaced.items(), *((media.LICENSE, text.encode()) for text in modelfile.licenses)]
-    kept = [layer for layer in layers if layer.media_type not in replaced]
-    return kept + [draft.add_bytes(media_type, data) for media_type, data in added if data]
+            # Clients take `success` for the end, but this is only the start.
+            pull(name, store, lambda progress: None if progress.status == "success" else report(progress))
+        except NotFoundError as error:
+            raise NotFoundError(f"model '{name}' not found: {error}; give {SOURCES}") from None
+    store.resolve(name)  # Refuses a base that is damaged, or has no weights to build on.

@@ -3,17 +3,15 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError
 from ollama_native.formats import ggml_types, gguf_file
 from ollama_native.formats.checkpoint import Checkpoint, safetensors_files
 from ollama_native.store import gguf_choice, weights
-from ollama_native.store.draft import Draft
 from ollama_native.store.names import DEFAULT_HOST, DEFAULT_TAG, Name
 from ollama_native.store.store import Store
-from ollama_native.store.weights import Weights
 
 _PATH = re.compile(r"^([./~\\]|[A-Za-z]:[/\\])|\\|/$|\.(gguf|safetensors)$", re.IGNORECASE)
 _HUB = re.compile(r"(https?://)?(hf|huggingface)\.co/", re.IGNORECASE)
@@ -23,6 +21,8 @@ _FOLDER_TAGS = (*ggml_types.FILE_TYPES, DEFAULT_TAG.upper())
 @dataclass(frozen=True)
 class Gguf:
     parts: tuple[Path, ...]
+    folder: Path | None = field(default=None, compare=False)
+    """The folder that it was picked from, if the user named a folder."""
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,15 @@ class Folder:
         unique = hashlib.sha256(os.fsencode(self.path)).hexdigest()[:8]
         return Name(DEFAULT_HOST, "converted", f"{readable}-{unique}", self.type_name or DEFAULT_TAG)
 
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint.in_folder(self.path)
+
     def origin(self) -> str:
         """Changes when a file does. Hashing the weights would cost as much as converting them."""
-        stats = {name: path.stat() for name, path in Checkpoint.in_folder(self.path).files.items()}
+        stats = {name: path.stat() for name, path in self.checkpoint.files.items()}
         files = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
         return weights.fingerprint(str(self.path), self.type_name, files)
-
-    def convert(self, draft: Draft) -> Weights:
-        from ollama_native.formats.convert import Converter
-
-        origin = self.origin()
-        if known := weights.made_from(draft.store, origin):
-            return known
-        checkpoint = Checkpoint.in_folder(self.path)
-        converter = Converter(checkpoint)
-        shards = [checkpoint.files[name] for name in converter.shards(checkpoint.files)]
-        return Weights(weights.convert(draft, converter, shards, self.type_name or converter.default_type), origin)
 
 
 def find_local(source: str | os.PathLike[str], directory: Path, store: Store) -> Gguf | Folder | None:
@@ -83,9 +76,15 @@ def find_local(source: str | os.PathLike[str], directory: Path, store: Store) ->
         return found
     if name and not os.path.exists(path) and os.path.isfile(store.manifest_path(store.spelling(name))):
         return None  # Even if it ends in `.gguf`.
-    if surely_path or _is_gguf(path) or (name is None and "/" in text):
+    if surely_path or is_gguf(path) or (name is None and "/" in text):
         return Gguf(gguf_file.parts(path))
     return None
+
+
+def projector_in(folder: Path) -> Gguf | None:
+    """Of several, which differ only in their type, the largest."""
+    found = [path for path in folder.glob("*") if re.fullmatch(r"(?!\.).*mmproj.*\.gguf", path.name, re.IGNORECASE)]
+    return Gguf((max(sorted(found), key=os.path.getsize),)) if found else None
 
 
 def _in_folder(folder: Path, tag: str | None) -> Gguf | Folder | None:
@@ -93,11 +92,11 @@ def _in_folder(folder: Path, tag: str | None) -> Gguf | Folder | None:
     if safetensors_files(names) or "model.safetensors.index.json" in names:
         return Folder(folder.resolve(), weights.checked_type(tag) if tag else None)
     if gguf_choice.gguf_models(names):
-        return Gguf(tuple(folder / name for name in gguf_choice.choose(str(folder), names, tag)))
+        return Gguf(tuple(folder / name for name in gguf_choice.choose(str(folder), names, tag)), folder)
     return None
 
 
-def _is_gguf(path: Path) -> bool:
+def is_gguf(path: Path) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as file:

@@ -13,7 +13,9 @@ from ollama_native.store.local import Folder, Gguf, find_local
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import pull
 from ollama_native.store.store import Store
-from ollama_native.store.weights import ORIGIN
+from ollama_native.store.weights import ORIGIN, from_checkpoint
+
+SOURCES = "a stored model, a GGUF file, a safetensors folder or hf.co/OWNER/NAME"
 
 
 def locate(source: str | os.PathLike[str], store: Store, progress: Report | None = None) -> ModelSpec:
@@ -28,22 +30,25 @@ def locate(source: str | os.PathLike[str], store: Store, progress: Report | None
         return ModelSpec(os.fspath(source), local.parts)
     if isinstance(local, Folder):
         return _converted(local, store, progress or silent)
-    return stored_or_pulled(os.fspath(source), store, progress)
+    name = os.fspath(source)
+    if not is_stored(name, store):
+        if not Name.parse(name).on_hub:
+            raise NotFoundError(f"model '{name}' not found; give {SOURCES}")
+        pull(name, store, progress)
+    return store.resolve(name)
 
 
-def stored_or_pulled(name: str, store: Store, progress: Report | None) -> ModelSpec:
-    on_hub = Name.parse(name).on_hub
+def is_stored(name: str, store: Store) -> bool:
+    """False also for a damaged model from the Hub, which a pull mends."""
     try:
         store.read(name)
-    except (NotFoundError, ModelFileError) as error:
-        if on_hub:
-            return pull(name, store, progress)
-        if isinstance(error, ModelFileError):
+    except NotFoundError:
+        return False
+    except ModelFileError:
+        if not Name.parse(name).on_hub:
             raise
-        raise NotFoundError(
-            f"{error}; give a stored model, a GGUF file, a safetensors folder or hf.co/OWNER/NAME"
-        ) from None
-    return store.resolve(name)
+        return False
+    return True
 
 
 def _converted(folder: Folder, store: Store, report: Report) -> ModelSpec:
@@ -53,7 +58,7 @@ def _converted(folder: Folder, store: Store, report: Report) -> ModelSpec:
         if store.json_object(manifest.config).get(ORIGIN) == folder.origin():
             return store.resolve(str(name))
     with drafting(store, name, report) as draft:
-        weights = folder.convert(draft)
-        spec = draft.commit(name, [weights.layer], weights.config(draft))
+        weights = from_checkpoint(draft, folder.checkpoint, folder.type_name, folder.origin())
+        draft.commit(name, weights.layers(draft), weights.config(draft))
     report(Progress("success"))
-    return spec
+    return store.resolve(str(name))

@@ -5,13 +5,14 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
+from ollama_native.events import Progress
 from ollama_native.request import Message
 from ollama_native.store.recipe import checked_version
 
@@ -79,6 +80,10 @@ class Modelfile:
             raise InvalidRequestError("no FROM line")
         return modelfile
 
+    def report_warnings(self, report: Callable[[Progress], None]) -> None:
+        for warning in self.warnings:
+            report(Progress(f"warning: {warning}"))
+
     def _command(self, line: str, following: _Lines) -> None:
         word, rest = _first_word(line)
         command = word.lower()
@@ -122,7 +127,7 @@ class Modelfile:
         elif name == "stop":
             self.parameters[name] = (*self.parameters.get(name, ()), text)
         else:
-            self.parameters |= options.check({name: _typed(name, text)})
+            self.parameters |= options.check({name: typed_parameter(name, text)})
 
 
 def render(modelfile: Modelfile, name: str = "") -> str:
@@ -221,7 +226,8 @@ def _lines_until(end: str, following: _Lines) -> str:
     raise InvalidRequestError(f"unexpected EOF: no line holds only the {end} that would close this value")
 
 
-def _typed(name: str, text: str) -> Any:
+def typed_parameter(name: str, text: str) -> Any:
+    """The value that `text` spells for a known option other than `stop`. Its range is not checked."""
     kind = type(options.DEFAULTS[name])
     try:
         if kind is str:

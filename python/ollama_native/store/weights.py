@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ollama_native.errors import Error, InvalidRequestError, ModelFileError
+from ollama_native.errors import InvalidRequestError, ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats import ggml_types, gguf_writer
+from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import Header, read_header, read_parts
 from ollama_native.store import manifest as media
-from ollama_native.store.draft import Draft
+from ollama_native.store import stand_in
+from ollama_native.store.draft import Draft, Report
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.store import Store
 
@@ -26,6 +28,7 @@ ORIGIN = "ollama_native_origin"
 
 _CONVERTER_VERSION = 1
 """Raise this when a fix changes what conversion writes, so that the next pull converts again."""
+_TYPE_ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
 
 
 @dataclass(frozen=True)
@@ -33,18 +36,38 @@ class Weights:
     layer: Layer
     origin: str = ""
 
-    def config(self, draft: Draft) -> dict[str, Any]:
+    def layers(self, draft: Draft) -> list[Layer]:
+        """Those of a model that has no template of its own."""
+        return [self.layer, *stand_in_layers(draft, self.layer)]
+
+    def config(self, draft: Draft, projectors: Sequence[Layer] = ()) -> dict[str, Any]:
         header = read_header(draft.path_of(self.layer))
         return {
             "model_format": "gguf",
             "model_family": header.architecture,
-            "model_families": [header.architecture],
+            "model_families": list(dict.fromkeys([header.architecture, *families(draft, projectors)])),
             "model_type": _parameter_size(header.parameters),
             "file_type": header.file_type,
             "architecture": "amd64",
             "os": "linux",
             ORIGIN: self.origin,
         }
+
+
+def families(draft: Draft, layers: Sequence[Layer]) -> list[str]:
+    return [read_header(draft.path_of(layer)).architecture for layer in layers]
+
+
+def stand_in_layers(draft: Draft, weights: Layer) -> list[Layer]:
+    """The template layer that lets an Ollama without Jinja format this model's chats, if there can be one."""
+    try:
+        template = stand_in.for_model(read_header(draft.path_of(weights)))
+    except ModelFileError:  # An inherited file may have tensor types that only a newer Ollama knows.
+        return []
+    if not template:
+        return []
+    draft.report(Progress("using autodetected template jinja"))
+    return [draft.add_bytes(media.TEMPLATE, template.encode())]
 
 
 def fingerprint(*facts: object) -> str:
@@ -65,7 +88,7 @@ def made_from(store: Store, origin: str) -> Weights | None:
 
 def checked_type(text: str) -> str:
     """The name of a type that weights can be converted to, from a tag in any case."""
-    name = text.upper()
+    name = _TYPE_ALIASES.get(text.upper(), text.upper())
     if name in ggml_types.ONE_PASS_TYPES:
         return name
     from ollama_native.native import core
@@ -76,6 +99,17 @@ def checked_type(text: str) -> str:
     return name
 
 
+def from_checkpoint(draft: Draft, checkpoint: Checkpoint, type_name: str | None, origin: str) -> Weights:
+    """Converted only if the store has no weights of this `origin`. Without a type, the usual one for its kind."""
+    from ollama_native.formats.convert import Converter
+
+    if (known := made_from(draft.store, origin)) and draft.keep(known.layer):
+        return known
+    converter = Converter(checkpoint)
+    shards = [checkpoint.files[name] for name in converter.shards(checkpoint.files)]
+    return Weights(convert(draft, converter, shards, type_name or converter.default_type), origin)
+
+
 def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str) -> Layer:
     if type_name in ggml_types.ONE_PASS_TYPES:
         return draft.add(media.MODEL, converter.convert(shards, type_name), Progress(f"converting to {type_name}"))
@@ -83,34 +117,60 @@ def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_nam
     return _quantize(draft, read_header(lossless), type_name)
 
 
-def import_gguf(draft: Draft, paths: Sequence[Path], type_name: str | None = None) -> Layer:
+def import_gguf(draft: Draft, paths: Sequence[Path]) -> Layer:
     """Copy a model into the draft as one file, since Ollama cannot load a split one."""
     draft.report(Progress("parsing GGUF"))
     parts = read_parts(paths)
-    check_runnable(parts[0])
-    if type_name in (None, parts[0].file_type):
-        return draft.add(media.MODEL, gguf_writer.merge(parts), Progress(f"copying {paths[0].name}"))
-    assert type_name
+    check_model(parts[0], draft.report)
+    return draft.add(media.MODEL, gguf_writer.merge(parts), Progress(f"copying {paths[0].name}"))
+
+
+def quantized(draft: Draft, parts: Sequence[Header], type_name: str) -> Layer:
     if parts[0].file_type not in ggml_types.FLOATS:
         raise InvalidRequestError(
             f"quantization is only supported for F16, BF16 and F32 models, and this one is {parts[0].file_type}; "
             f"start from those, or from safetensors with a tag, as in FROM hf.co/OWNER/NAME:{type_name}"
         )
+    check_runnable(parts[0])
     if len(parts) > 1:
         parts = [read_header(draft.save(gguf_writer.merge(parts), draft.new_path(), Progress("merging parts")))]
     return _quantize(draft, parts[0], type_name)
 
 
+def kind_of(header: Header) -> str:
+    """Such as "model", "mmproj" or "adapter"."""
+    architecture, metadata = header.architecture, header.metadata
+    kind = str(metadata.get("general.type", "model"))
+    sees_only = f"{architecture}.vision.block_count" in metadata and not metadata.get(f"{architecture}.block_count")
+    return "mmproj" if architecture == "clip" or kind == "projector" or sees_only else kind
+
+
 def check_runnable(header: Header) -> None:
+    _check_kind(header)
+    if reason := _why_unknown(header):
+        raise ModelFileError(reason)
+
+
+def check_model(header: Header, report: Report) -> None:
+    """An architecture that only Ollama runs is worth storing, as the store is shared."""
+    _check_kind(header)
+    if reason := _why_unknown(header):
+        report(Progress(f"warning: {reason}"))
+
+
+def _check_kind(header: Header) -> None:
+    if (kind := kind_of(header)) != "model":
+        raise ModelFileError(f"{header.path.name} is not a model, but a GGUF file of type {kind}")
+    if not header.architecture:
+        raise ModelFileError(f"{header.path.name} is not a model: it names no architecture")
+
+
+def _why_unknown(header: Header) -> str | None:
     from ollama_native.native import core
 
-    kind = "mmproj" if header.architecture == "clip" else header.metadata.get("general.type", "model")
-    if kind != "model":
-        raise ModelFileError(f"{header.path.name} is not a model, but a GGUF file of type {kind}")
-    if header.architecture not in core.architectures():
-        raise ModelFileError(
-            f'{header.path.name} has the unknown architecture "{header.architecture}"; a newer ollama-native may run it'
-        )
+    if header.architecture in core.architectures():
+        return None
+    return f'the model has the unknown architecture "{header.architecture}"; a newer ollama-native may run it'
 
 
 def _quantize(draft: Draft, source: Header, type_name: str) -> Layer:
@@ -122,7 +182,7 @@ def _quantize(draft: Draft, source: Header, type_name: str) -> Layer:
         core.quantize(str(source.path), str(target), type_name)
     except (RuntimeError, ValueError) as error:
         draft.need_room(1 << 20)  # llama.cpp reports a full disk only as a failed stream.
-        raise Error(f"cannot quantize to {type_name}: {error}") from None
+        raise ModelFileError(f"cannot quantize to {type_name}: {error}") from None
     return draft.adopt(media.MODEL, target)
 
 
