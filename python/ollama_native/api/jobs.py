@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ollama_native.api.models import stored_name
 from ollama_native.errors import InvalidRequestError
 from ollama_native.store.names import Name
 from ollama_native.wire.hosted import local_name, not_ours
@@ -43,13 +45,12 @@ def _recipe(asked: CreateBody) -> Recipe:
 
     if asked.remote_host:
         raise not_ours("a model with a remote_host")
-    source = local_name(asked.source)
-    if source and not Name.match(source):
+    if asked.source and not Name.match(local_name(asked.source)):
         raise InvalidRequestError(
-            f"from: invalid model name {source!r:.120}; to import a file, send it to /api/blobs and list it in files"
+            f"from: invalid model name {asked.source!r:.120}; send a file to /api/blobs and list it in files"
         )
     return Recipe(
-        source=source,
+        source=asked.source,
         files=asked.files,
         adapters=asked.adapters,
         draft_files=asked.draft_files,
@@ -87,4 +88,4 @@ def _push(name: str, insecure: bool, store: Store, report: Report) -> None:
 def _create(name: str, recipe: Recipe, store: Store, report: Report) -> None:
     from ollama_native.store import creating
 
-    creating.create_from(name, recipe, store, report)
+    creating.create_from(name, replace(recipe, source=stored_name(store, recipe.source)), store, report)

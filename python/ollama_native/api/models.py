@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from ollama_native import __version__, options
-from ollama_native.errors import Error, InvalidRequestError, NotFoundError
+from ollama_native.errors import Error
 from ollama_native.store.names import Name
 from ollama_native.store.store import Store
 from ollama_native.wire.hosted import local_name
@@ -42,7 +43,7 @@ def show(store: Store, body: Json) -> Json:
     from ollama_native.wire.store_bodies import ShowBody
 
     asked = ShowBody.parse(body)
-    name = local_name(asked.subject())
+    name = stored_name(store, asked.subject())
     return showing.show(store, name, verbose=asked.verbose, system=asked.system, options=options.check(asked.options))
 
 
@@ -51,13 +52,7 @@ def copy(store: Store, body: Json) -> Json:
     from ollama_native.wire.store_bodies import CopyBody
 
     asked = CopyBody.parse(body)
-    for field, name in (("source", asked.source), ("destination", asked.destination)):
-        if not Name.match(name):
-            raise InvalidRequestError(f'{field} "{name:.120}" is invalid; a name is [host/][namespace/]model[:tag]')
-    try:
-        editing.copy(store, asked.source, asked.destination)
-    except NotFoundError:
-        raise NotFoundError(f'model "{asked.source}" not found') from None
+    editing.copy(store, asked.source, asked.destination)
     return {}
 
 
@@ -67,14 +62,29 @@ def delete(store: Store, body: Json, runtime: Runtime[Any] | None = None) -> Jso
     from ollama_native.wire.store_bodies import NamedBody
 
     name = NamedBody.parse(body).subject()
-    if runtime:
+    if not _spelling(store, name):  # Ollama leaves a stub for each cloud model, and those can be removed too.
+        name = local_name(name)
+    if runtime and (spelling := _spelling(store, name)):
         # First, because Windows cannot remove a file that is mapped.
-        spelling = str(store.spelling(Name.parse(name)))
         for resident in runtime.loaded():
             if resident.spec.name == spelling:
                 runtime.unload(resident.spec)
     editing.delete(store, name)
     return {}
+
+
+def stored_name(store: Store, name: str) -> str:
+    """The model that a request means. A `:local` only rules out the cloud, unless a stored model has that tag."""
+    local = local_name(name)
+    return name if local != name and _spelling(store, name) else local
+
+
+def _spelling(store: Store, name: str) -> str | None:
+    """As the store lists the model, if it has it."""
+    if not (parts := Name.match(name)):
+        return None
+    spelling = store.spelling(parts)
+    return str(spelling) if os.path.isfile(store.manifest_path(spelling)) else None
 
 
 def _resident_json(store: Store, resident: Resident) -> Json:

@@ -27,6 +27,8 @@ _Parsed = TypeVar("_Parsed")
 # Up to here a body is read in about the time that a trip to another thread takes.
 _SMALL_BODY_BYTES = 16384
 _JSON = "application/json; charset=utf-8"
+# Python clients split a stream at these too.
+_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
 _log = logging.getLogger(__name__)
 
 
@@ -43,6 +45,18 @@ class Dialect:
     """The framing of one chunk, with `%b` for its JSON."""
     finished: bytes = b""
 
+    def refusal(self, cause: Exception) -> Response:
+        body, status = self.explain(cause)
+        return Response(_encode(body), status, media_type=_JSON)
+
+    def explain(self, cause: Exception) -> tuple[Json, int]:
+        error = as_error(cause)
+        # A message may quote bytes of a path or a name that are not text.
+        message = str(error).encode(errors="backslashreplace").decode()
+        if error.status_code == 500:
+            _log.error("%s", message, exc_info=None if isinstance(cause, Error) else cause)
+        return self.error(message, error.status_code), error.status_code
+
 
 OLLAMA = Dialect(lambda message, _: {"error": message}, b"application/x-ndjson", b"%b\n")
 
@@ -58,7 +72,7 @@ class Endpoint:
         except ClientDisconnect:
             return
         except Error as error:
-            await self._refusal(error)(scope, receive, send)
+            await self._dialect.refusal(error)(scope, receive, send)
             return
         work = asyncio.create_task(self._answer(body, scope, receive, send))
         # With the body read, the only message still to come says that the client has gone.
@@ -77,9 +91,9 @@ class Endpoint:
                     # The status waits for the first chunk, so that an early failure gets its own.
                     await self._stream(await anext(reply), reply, send)
                 return
-            response = Response(_encode(reply), media_type=_JSON)
+            response = Response(_encode(reply), media_type=_JSON) if reply else Response()
         except Exception as cause:
-            response = self._refusal(cause)
+            response = self._dialect.refusal(cause)
         await response(scope, receive, send)
 
     async def _stream(self, first: list[Json], rest: Stream, send: Send) -> None:
@@ -91,23 +105,11 @@ class Endpoint:
                 await send({"type": "http.response.body", "body": self._frame(chunks), "more_body": True})
             ending = self._dialect.finished
         except Exception as cause:
-            ending = self._frame([self._explain(cause)[0]])
+            ending = self._frame([self._dialect.explain(cause)[0]])
         await send({"type": "http.response.body", "body": ending})
 
     def _frame(self, chunks: list[Json]) -> bytes:
         return b"".join([self._dialect.chunk % _encode(chunk) for chunk in chunks])
-
-    def _refusal(self, cause: Exception) -> Response:
-        body, status = self._explain(cause)
-        return Response(_encode(body), status, media_type=_JSON)
-
-    def _explain(self, cause: Exception) -> tuple[Json, int]:
-        error = as_error(cause)
-        # A message may quote bytes of a path or a name that are not text.
-        message = str(error).encode(errors="backslashreplace").decode()
-        if error.status_code == 500:
-            _log.error("%s", message, exc_info=None if isinstance(cause, Error) else cause)
-        return self._dialect.error(message, error.status_code), error.status_code
 
 
 async def read(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed:
@@ -132,6 +134,10 @@ async def _read_body(request: Request) -> bytes:
 
 
 def _encode(value: Json) -> bytes:
-    """As Go writes JSON, with the characters that mean something in HTML escaped."""
+    """As Go writes JSON, with line breaks and the characters that mean something in HTML escaped."""
     data = to_json(value, inf_nan_mode="null")
-    return data.replace(b"<", b"\\u003c").replace(b">", b"\\u003e").replace(b"&", b"\\u0026")
+    data = data.replace(b"<", b"\\u003c").replace(b">", b"\\u003e").replace(b"&", b"\\u0026")
+    if not data.isascii():
+        for character, escape in _LINE_BREAKS:
+            data = data.replace(character, escape)
+    return data

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Request, ToolCall, check_format
-from ollama_native.wire.bodies import EmbedBody, alternatives
+from ollama_native.wire.bodies import EmbedBody, RerankBody, alternatives
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body, check_values, image_bytes, items
 
@@ -187,3 +187,10 @@ class EmbeddingsBody(Body):
         if call.request is None:
             raise InvalidRequestError("invalid input: input must not be empty")
         return call
+
+
+class RankingBody(RerankBody):
+    """Of `/v1/rerank`. Jina's clients expect the documents back, and the others ignore them."""
+
+    return_documents: bool = True
+    rank_fields: list[Literal["text"]] = items()

@@ -1,30 +1,29 @@
-"""Runs calls and pulls in child processes, for handlers on the event loop."""
+"""Runs calls and jobs in child processes, for handlers on the event loop."""
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from ollama_native.api.models import stored_name
+from ollama_native.api.routes import NOT_PULLED
 from ollama_native.errors import NotFoundError
 from ollama_native.events import Event, Failed, Progress
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.channel import is_last
 from ollama_native.runtime.drafts import with_draft
+from ollama_native.runtime.jobs import Job, Jobs
 from ollama_native.runtime.leases import Runtime
 from ollama_native.runtime.process import ChildProcess
-from ollama_native.runtime.pulls import Puller
 from ollama_native.runtime.worker import Worker
 from ollama_native.server.endpoint import Stream
-from ollama_native.store import Store
+from ollama_native.store.store import Store
 from ollama_native.wire.calls import Call
-from ollama_native.wire.replies import Format, Json, StreamFormat
+from ollama_native.wire.replies import Format, Json
 
 _Item = TypeVar("_Item")
-
-NOT_FOUND = "model '{}' not found"
-NOT_PULLED = 'model "{}" not found, try pulling it first'
 
 
 class _Inbox(Generic[_Item]):
@@ -60,49 +59,49 @@ class _Inbox(Generic[_Item]):
 class Service:
     def __init__(self) -> None:
         self.store = Store()
-        self._runtime = Runtime(partial(Worker, loop=asyncio.get_running_loop()))
-        self._pulls: set[ChildProcess] = set()
+        self.runtime = Runtime(partial(Worker, loop=asyncio.get_running_loop()))
+        self._jobs: set[ChildProcess] = set()
 
-    async def answer(self, call: Call, wording: StreamFormat) -> Json | Stream:
-        return self._stream(call, wording) if call.stream else await self.whole(call, wording, NOT_FOUND)
-
-    async def whole(self, call: Call, wording: Format, missing: str) -> Json:
+    async def answer(self, call: Call, wording: Format, missing: str) -> Json | Stream:
+        """`missing` is the wording of the 404."""
+        if call.stream:
+            return self._stream(call, wording, missing)
         async with aclosing(self._events(call, missing)) as batches:
             return wording.whole([event async for events in batches for event in events])
 
-    async def pull(self, name: str) -> AsyncGenerator[list[Progress], None]:
+    async def run(self, job: Job) -> AsyncGenerator[list[Progress], None]:
         """In a child, because converting takes much memory and quantising runs native code."""
         inbox: _Inbox[Progress] = _Inbox()
-        process = ChildProcess(Puller, asyncio.get_running_loop())
-        self._pulls.add(process)
+        process = ChildProcess(Jobs, asyncio.get_running_loop())
+        self._jobs.add(process)
         try:
-            process.submit(name, inbox.put)
+            process.submit(job, inbox.put)
             async for steps in inbox:
                 yield steps
         finally:
-            self._pulls.remove(process)
+            self._jobs.remove(process)
             process.hang_up()
 
     def close(self) -> None:
         """End every request with an error, and every child."""
-        for process in self._pulls:
+        for process in self._jobs:
             process.hang_up()
-        self._runtime.close()
+        self.runtime.close()
 
-    async def _stream(self, call: Call, wording: StreamFormat) -> Stream:
-        async with aclosing(self._events(call, NOT_FOUND)) as batches:
+    async def _stream(self, call: Call, wording: Format, missing: str) -> Stream:
+        async with aclosing(self._events(call, missing)) as batches:
             async for events in batches:
                 yield [chunk for event in events for chunk in wording.chunks(event)]
 
     async def _events(self, call: Call, missing: str) -> AsyncGenerator[list[Event], None]:
         spec = await asyncio.to_thread(self._resolve, call.model, missing)
         if call.unloads:
-            await asyncio.to_thread(self._runtime.unload, spec)
+            await asyncio.to_thread(self.runtime.unload, spec)
             return
         options = call.load_options(spec)
         if options.draft_model:
             spec = await asyncio.to_thread(with_draft, spec, options, partial(self._resolve, missing=NOT_PULLED))
-        with closing(self._runtime.lease(spec, options, call.keep_alive_s)) as lease:
+        with closing(self.runtime.lease(spec, options, call.keep_alive_s)) as lease:
             worker = await asyncio.wrap_future(lease.ready)
             call.mark_loaded()
             request = call.request_for(spec)
@@ -119,6 +118,13 @@ class Service:
     def _resolve(self, name: str, missing: str) -> ModelSpec:
         """Stored names only: a client must not be able to name a path on this machine."""
         try:
-            return self.store.resolve(name)
+            return self.store.resolve(stored_name(self.store, name))
         except NotFoundError:
             raise NotFoundError(missing.format(name)) from None
+
+
+class Handling(NamedTuple):
+    """How a path is answered."""
+
+    method: str
+    handler: Callable[[Service, bytes], Awaitable[Json | Stream]]

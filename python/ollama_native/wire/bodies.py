@@ -155,7 +155,7 @@ class OneEmbeddingBody(_ModelBody):
 
     def call(self) -> Call:
         self._require_model()
-        return self._call(EmbedRequest((self.prompt,), truncate=False) if self.prompt else None)
+        return self._call(EmbedRequest((self.prompt,), truncate=False, legacy=True) if self.prompt else None)
 
 
 def _as_text(document: object) -> object:

@@ -32,15 +32,19 @@ class Body(BaseModel):
 
     @classmethod
     def parse(cls: type[_Body], data: object) -> _Body:
-        if not isinstance(data, dict):
-            raise InvalidRequestError("the request body must be a JSON object")
-        check_values(data, ())
+        check_values(as_object(data), ())
         try:
             return cls.model_validate(data)
         except ValidationError as invalid:
             first = invalid.errors(include_url=False, include_input=False)[0]
             reason = "Input should be an object" if first["type"] == "model_type" else first["msg"]
             raise InvalidRequestError(f"{_name(first['loc'])}: {reason[0].lower()}{reason[1:]}") from None
+
+
+def as_object(data: object) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise InvalidRequestError("the request body must be a JSON object")
+    return data
 
 
 def items(min_length: int = 0) -> Any:

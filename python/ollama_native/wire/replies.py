@@ -36,6 +36,7 @@ class Format(ABC):
             "load_duration": self._call.load_ns,
             "prompt_eval_count": last.prompt_tokens,
             **more,
+            "prompt_truncated_count": last.truncated_tokens,
             "peak_memory": last.peak_memory,
         }
         return {key: value for key, value in metrics.items() if value}
@@ -62,7 +63,6 @@ class _TextFormat(Format):
             eval_count=done.generated_tokens,
             eval_duration=done.generate_ns,
             prompt_eval_cached_count=done.cached_tokens,
-            prompt_truncated_count=done.truncated_tokens,
         )
         context = {"context": list(done.context)} if done.context else {}
         return self._reply(text, {"done": True, "done_reason": done.reason, **context, **metrics})
