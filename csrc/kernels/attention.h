@@ -91,7 +91,7 @@ class AttentionPass {
             // A sink is a column without a value, seen before all others.
             const float sink = job_.queries[row].sink ? *job_.queries[row].sink * kLog2E : -INFINITY;
             maximum_[row] = __builtin_ceilf(sink);
-            total_[row] = sink == -INFINITY ? 0.0 : __builtin_exp2(sink - maximum_[row]);
+            total_[row] = typename Isa::Doubles{sink == -INFINITY ? 0.0 : __builtin_exp2(sink - maximum_[row])};
         }
         for (int64_t first = 0; first < job_.columns; first += kTileColumns) {
             if (const uint64_t visible = find_rows(first)) {
@@ -103,7 +103,8 @@ class AttentionPass {
             }
         }
         for (int64_t row = 0; row < job_.rows; ++row) {
-            const auto inverse = Isa::splat(total_[row] == 0 ? 0.0f : 1.0f / static_cast<float>(total_[row]));
+            const float total = static_cast<float>(Isa::sum(total_[row]));
+            const auto inverse = Isa::splat(total == 0 ? 0.0f : 1.0f / total);
             for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
                 Isa::store(job_.queries[row].out + i, Isa::load(outputs_ + row * job_.value_width + i) * inverse);
             }
@@ -111,11 +112,12 @@ class AttentionPass {
     }
 
   private:
-    // A row's mask over a whole tile. Where it has none, or the columns end first, it is written into `spare`.
-    const uint16_t* tile_mask(int64_t row, int64_t first, uint16_t (&spare)[kTileColumns]) const {
+    // A row's mask over a whole tile. Where the columns end first, it is written into `spare`.
+    ALWAYS_INLINE const uint16_t* tile_mask(int64_t row, int64_t first, uint16_t (&spare)[kTileColumns]) const {
+        static constexpr uint16_t kAllVisible[kTileColumns] = {};
         const uint16_t* mask = job_.queries[row].mask;
-        if (mask && first + kTileColumns <= job_.columns) {
-            return mask + first;
+        if (first + kTileColumns <= job_.columns) {
+            return mask ? mask + first : kAllVisible;
         }
         for (int64_t i = 0; i < kTileColumns; ++i) {
             spare[i] = first + i >= job_.columns ? kHiddenHalf : mask ? mask[first + i] : 0;
@@ -127,12 +129,18 @@ class AttentionPass {
     uint64_t find_rows(int64_t first) {
         uint64_t any = 0;
         uint64_t visible = 0;
+        bool is_open = false;
         active_count_ = 0;
         for (int64_t row = 0; row < job_.rows; ++row) {
             if (row == 0 || job_.queries[row].mask != job_.queries[row - 1].mask) {
                 uint16_t spare[kTileColumns];
-                visible = ~Isa::halves_equal(tile_mask(row, first, spare), kHiddenHalf);
+                const uint16_t* mask = tile_mask(row, first, spare);
+                visible = ~Isa::halves_equal(mask, kHiddenHalf);
+                is_open = !~Isa::halves_equal(mask, 0);
+                // There are more rows of masks than the hardware follows.
+                prefetch(reinterpret_cast<uintptr_t>(mask) + sizeof(spare), kTileColumns);
             }
+            is_open_[row] = is_open;
             if (visible) {
                 active_[active_count_++] = row;
                 any |= visible;
@@ -145,9 +153,9 @@ class AttentionPass {
         return column >= job_.columns ? -1 : job_.cells ? job_.cells[column] : column;
     }
 
-    static void prefetch(const uint8_t* row, int64_t width) {
-        for (int64_t offset = 0; offset < 2 * width; offset += 64) {
-            __builtin_prefetch(row + offset, 0, 2);
+    static void prefetch(uintptr_t halves, int64_t count) {
+        for (int64_t offset = 0; offset < 2 * count; offset += 64) {
+            __builtin_prefetch(reinterpret_cast<const void*>(halves + offset), 0, 2);
         }
     }
 
@@ -160,8 +168,8 @@ class AttentionPass {
                 const int64_t column = base + lane;
                 // A head's cells lie a whole token apart, too far for the hardware to see a pattern.
                 if (const int64_t ahead = cell(first + column + 16); ahead >= 0) {
-                    prefetch(job_.keys + ahead * job_.key_stride, job_.key_width);
-                    prefetch(job_.values + ahead * job_.value_stride, job_.value_width);
+                    prefetch(reinterpret_cast<uintptr_t>(job_.keys + ahead * job_.key_stride), job_.key_width);
+                    prefetch(reinterpret_cast<uintptr_t>(job_.values + ahead * job_.value_stride), job_.value_width);
                 }
                 const int64_t index = visible >> column & 1 ? cell(first + column) : -1;
                 keys[lane] =
@@ -196,53 +204,78 @@ class AttentionPass {
             outputs[r] = outputs_ + rows[r] * job_.value_width;
         }
         product<Isa, kRows, false>(queries, keys_, job_.key_width, kTileColumns, scores);
-        for (int r = 0; r < kRows; ++r) {
-            weigh(rows[r], first, scores[r], outputs[r]);
-        }
+        weigh(rows, kRows, first);
         product<Isa, kRows, true>(scores, values_, depth_, job_.value_width, outputs);
     }
 
-    // Turns a row's scores into weights relative to its running maximum, and rescales what it has summed so far.
-    void weigh(int64_t row, int64_t first, float* scores, float* output) {
-        constexpr int kVectors = kTileColumns / Isa::kLanes;
-        uint16_t spare[kTileColumns];
-        const uint16_t* mask = tile_mask(row, first, spare);
-        typename Isa::Floats logits[kVectors];
-        auto largest = Isa::splat(-INFINITY);
-        unroll<kVectors>([&](auto v) INLINED {
-            auto score = finite<Isa>(Isa::load(scores + v * Isa::kLanes) * Isa::splat(job_.scale));
-            if (job_.softcap != 0) {
-                score = tanh<Isa>(score * Isa::splat(1 / job_.softcap)) * Isa::splat(job_.softcap);
+    using Tile = typename Isa::Floats[kTileColumns / Isa::kLanes];
+    static constexpr int kVectors = kTileColumns / Isa::kLanes;
+
+    // Turns scores into weights relative to each row's running maximum. The loops are short and their rounds
+    // independent, so that the processor overlaps one row's long chain of steps with the next one's.
+    __attribute__((noinline)) void weigh(const int64_t* rows, int count, int64_t first) {
+        auto* const tiles = reinterpret_cast<Tile*>(scores_);
+        for (int r = 0; r < count; ++r) {
+            const auto largest = make_logits(rows[r], first, tiles[r]);
+            if (Isa::any_greater(largest, Isa::splat(maximum_[rows[r]]))) {
+                raise_maximum(rows[r], __builtin_ceilf(Isa::largest(largest)));
             }
-            logits[v] = (score + Isa::load_halves(mask + v * Isa::kLanes)) * Isa::splat(kLog2E);
-            largest = Isa::max(largest, logits[v]);
-        });
-        if (const float maximum = __builtin_ceilf(Isa::largest(largest)); maximum > maximum_[row]) {
-            const float fall = maximum_[row] - maximum;
-            const auto factor =
-                Isa::times_power_of_two(Isa::splat(fall < -80 ? 0 : 1), Isa::splat(fall < -80 ? 0 : fall));
-            for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
-                Isa::store(output + i, Isa::load(output + i) * factor);
-            }
-            total_[row] *= factor[0];
-            maximum_[row] = maximum;
         }
-        const auto maximum = Isa::splat(maximum_[row]);
+        for (int r = 0; r < count; ++r) {
+            const auto maximum = Isa::splat(maximum_[rows[r]]);
+            unroll<kVectors>([&](auto v) INLINED { tiles[r][v] = exp2_below<Isa>(tiles[r][v], maximum); });
+        }
+        for (int r = 0; r < count; ++r) {
+            // Which lane a column falls in depends on the other rows. In doubles, that order is lost in the last
+            // rounding.
+            total_[rows[r]] += Isa::add_as_doubles(tiles[r]);
+        }
+    }
+
+    // Scales, caps and masks a row's scores, in base 2. Returns the largest of each lane.
+    ALWAYS_INLINE typename Isa::Floats make_logits(int64_t row, int64_t first, Tile& scores) const {
+        const float softcap = job_.softcap;
+        const auto scale = Isa::splat(softcap != 0 ? job_.scale / softcap : job_.scale * kLog2E);
+        Tile logits;
+        unroll<kVectors>([&](auto v) INLINED { logits[v] = finite<Isa>(scores[v] * scale); });
+        if (softcap != 0) {
+            unroll<kVectors>([&](auto v) INLINED { logits[v] = tanh<Isa>(logits[v]) * Isa::splat(softcap * kLog2E); });
+        }
+        if (!is_open_[row]) {
+            uint16_t spare[kTileColumns];
+            const uint16_t* mask = tile_mask(row, first, spare);
+            unroll<kVectors>([&](auto v) INLINED {
+                logits[v] = Isa::fma(Isa::load_halves(mask + v * Isa::kLanes), Isa::splat(kLog2E), logits[v]);
+            });
+        }
+        auto largest = logits[0];
         unroll<kVectors>([&](auto v) INLINED {
-            logits[v] = exp2_below<Isa>(logits[v], maximum);
-            Isa::store(scores + v * Isa::kLanes, logits[v]);
+            scores[v] = logits[v];
+            largest = v == 0 ? largest : Isa::max(largest, logits[v]);
         });
-        // Which lane a column falls in depends on the other rows. In doubles, that order is lost in the last rounding.
-        total_[row] += Isa::sum_as_doubles(logits);
+        return largest;
+    }
+
+    // Rescales what the row has summed so far.
+    ALWAYS_INLINE void raise_maximum(int64_t row, float maximum) {
+        const float fall = maximum_[row] - maximum;
+        const auto factor = Isa::times_power_of_two(Isa::splat(fall < -80 ? 0 : 1), Isa::splat(fall < -80 ? 0 : fall));
+        float* const output = outputs_ + row * job_.value_width;
+        for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
+            Isa::store(output + i, Isa::load(output + i) * factor);
+        }
+        total_[row] *= static_cast<double>(factor[0]);
+        maximum_[row] = maximum;
     }
 
     const Attention& job_;
-    float* const keys_;              // [key_width][kTileColumns]
-    float* const values_;            // [kTileColumns][value_width]
-    float* const scores_;            // [kTileRows][kTileColumns]
-    float* const outputs_;           // [rows][value_width]
-    float maximum_[kAttentionRows];  // of the logits in base 2, rounded up
-    double total_[kAttentionRows];
+    float* const keys_;                            // [key_width][kTileColumns]
+    float* const values_;                          // [kTileColumns][value_width]
+    float* const scores_;                          // [kTileRows][kTileColumns]
+    float* const outputs_;                         // [rows][value_width]
+    float maximum_[kAttentionRows];                // of the logits in base 2, rounded up
+    typename Isa::Doubles total_[kAttentionRows];  // of the weights, spread over the lanes
+    bool is_open_[kAttentionRows];                 // whether its mask is zero all over the tile
     int64_t active_[kAttentionRows];
     int64_t active_count_ = 0;
     int64_t depth_ = 0;  // the tile's columns, up to the last visible one

@@ -36,7 +36,7 @@ void multiply_float_tokens(const FloatProduct& product) {
             });
         }
         unroll<kRows * kTokens>([&](auto i) INLINED {
-            product.out[i % kTokens][row(i / kTokens)] = Isa::sum_as_doubles(sums[i / kTokens][i % kTokens]);
+            product.out[i % kTokens][row(i / kTokens)] = Isa::sum(Isa::add_as_doubles(sums[i / kTokens][i % kTokens]));
         });
     }
 }

@@ -11,9 +11,10 @@ constexpr int64_t kPrivateTokens = 2;
 
 size_t group_bytes(const Matmul& matmul, int64_t width) { return whole_lines(matmul.group_bytes(width)); }
 
-// A thread's own memory: one normalised token, and a group.
-size_t private_bytes(const Matmul& matmul, int64_t width) {
-    return whole_lines(width * sizeof(float)) + group_bytes(matmul, width);
+// A thread's own memory: a group, one normalised token, and for many tokens an unpacked chunk for each side of a gate.
+size_t private_bytes(const Weights& weights, int64_t groups) {
+    const size_t unpacked = groups >= kUnpackingGroups ? 2 * weights.unpacked_chunk_bytes() : 0;
+    return group_bytes(*weights.matmul, weights.width) + whole_lines(weights.width * sizeof(float)) + unpacked;
 }
 
 class Run {
@@ -31,10 +32,11 @@ class Run {
             panels_ += i < outputs_ ? weights_[i].panels : 0;
         }
         const Matmul& matmul = *weights_[0].matmul;
-        const size_t own_bytes = private_bytes(matmul, width_);
+        const size_t own_bytes = private_bytes(weights_[0], groups_);
         uint8_t* const own = aligned_scratch(params) + params.ith * own_bytes;
         group_bytes_ = group_bytes(matmul, width_);
         normalized_ = reinterpret_cast<float*>(own + group_bytes_);
+        unpacked_ = own + group_bytes_ + whole_lines(width_ * sizeof(float));
         quantized_ = tokens_ <= kPrivateTokens ? own : aligned_scratch(params) + params.nth * own_bytes;
     }
 
@@ -78,17 +80,27 @@ class Run {
     void multiply(Range panels, Range groups) {
         for (int output = 0; output < outputs_; ++output) {
             const Weights& weights = weights_[output];
-            const int64_t step = weights.chunk_panels(groups.size()), end = std::min(panels.end, weights.panels);
+            const bool unpacks = groups.size() >= kUnpackingGroups && weights.matmul->unpack_panels &&
+                                 weights_[output + job_.gated].matmul->unpack_panels;
+            const int64_t step = unpacks ? weights.unpacked_chunk_panels() : weights.chunk_panels(groups.size());
+            const int64_t end = std::min(panels.end, weights.panels);
             for (int64_t first = std::max<int64_t>(panels.begin, 0); first < end; first += step) {
+                const Range chunk{first, std::min(end, first + step)};
+                for (int side = 0; unpacks && side <= job_.gated; ++side) {
+                    const Weights& packed = weights_[output + side];
+                    packed.matmul->unpack_panels(packed.panel(first), chunk.size(), width_, unpacked(side));
+                }
                 for (int64_t group = groups.begin; group < groups.end; ++group) {
-                    multiply_chunk(output, {first, std::min(end, first + step)}, group, groups);
+                    multiply_chunk(output, chunk, group, groups, unpacks);
                 }
             }
             panels = {panels.begin - weights.panels, panels.end - weights.panels};
         }
     }
 
-    void multiply_chunk(int output, Range chunk, int64_t group, Range groups) {
+    uint8_t* unpacked(int side) const { return unpacked_ + side * weights_[0].unpacked_chunk_bytes(); }
+
+    void multiply_chunk(int output, Range chunk, int64_t group, Range groups, bool is_unpacked) {
         const Branch& branch = job_.branches[output];
         const Range tokens = tokens_of(group), rows = weights_[output].rows_of(chunk);
         // The result may lie where the residual does, so sums wait here until they are complete.
@@ -103,7 +115,12 @@ class Run {
             for (int64_t slot = 0; slot < tokens.size(); ++slot) {
                 product.out[slot] = plain ? result(slot) : sums[side][slot];
             }
-            weights.matmul->multiply(product);
+            if (is_unpacked) {
+                product.weights = unpacked(side);
+                weights.matmul->multiply_unpacked(product);
+            } else {
+                weights.matmul->multiply(product);
+            }
         }
         for (int64_t slot = 0; !plain && slot < tokens.size(); ++slot) {
             float* const sum = sums[0][slot];
@@ -133,15 +150,16 @@ class Run {
     int64_t panels_ = 0;
     size_t group_bytes_;
     float* normalized_;
+    uint8_t* unpacked_;
     uint8_t* quantized_;
 };
 
 }  // namespace
 
 size_t products_scratch(const KernelSet& set, const ggml_tensor* node, int threads) {
-    const Matmul& matmul = *matmul_for(set, node->src[0]);
-    const int64_t width = node->src[0]->ne[0], groups = divide_up(ggml_nrows(node->src[1]), kGroupTokens);
-    return threads * private_bytes(matmul, width) + groups * group_bytes(matmul, width) + kCacheLine;
+    const Weights weights(set, node->src[0]);
+    const int64_t groups = divide_up(ggml_nrows(node->src[1]), kGroupTokens);
+    return threads * private_bytes(weights, groups) + groups * group_bytes(*weights.matmul, weights.width) + kCacheLine;
 }
 
 void run_products(const KernelSet& set, const ggml_compute_params& params, const Products& products) {

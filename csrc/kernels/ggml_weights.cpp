@@ -63,6 +63,10 @@ int64_t Weights::chunk_panels(int64_t groups) const {
     return groups <= kStreamingGroups ? 1 : std::clamp<int64_t>(kChunkBytes / panel_bytes, 1, most);
 }
 
+int64_t Weights::unpacked_chunk_panels() const {
+    return std::clamp<int64_t>(kChunkBytes / unpacked_panel_bytes(), 1, kMostChunkRows / matmul->panel_rows);
+}
+
 Product Weights::product(Range chunk, int64_t expert, int64_t index, int64_t groups) const {
     Product product{};
     product.weights = panel(chunk.begin, expert);

@@ -30,6 +30,11 @@ struct Weights {
     // How many panels to multiply by every group of tokens before going on to the next.
     int64_t chunk_panels(int64_t groups) const;
 
+    // The same for a chunk that is unpacked, and the memory which that takes.
+    int64_t unpacked_chunk_panels() const;
+    size_t unpacked_chunk_bytes() const { return unpacked_chunk_panels() * unpacked_panel_bytes(); }
+    size_t unpacked_panel_bytes() const { return matmul->panel_rows * (width / kBlockWidth) * kUnpackedBlockBytes; }
+
     // The product of a chunk with group `index` of `groups`. The caller adds the group and where the results go.
     Product product(Range chunk, int64_t expert, int64_t index, int64_t groups) const;
 

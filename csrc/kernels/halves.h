@@ -50,7 +50,7 @@ float row_unit(const uint16_t* row, int64_t width) {
             const auto weights = load_weights<Isa, kBrain>(row + i * Isa::kLanes);
             squares[i] = weights * weights;
         });
-        const double square = Isa::sum_as_doubles(squares);
+        const double square = Isa::sum(Isa::add_as_doubles(squares));
         if (!(square < INFINITY)) {
             return NAN;
         }

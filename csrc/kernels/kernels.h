@@ -20,6 +20,12 @@ constexpr int64_t kBlockWidth = 32;
 // Activations are quantised in groups of this many tokens, which is what one register tile takes.
 constexpr int64_t kGroupTokens = 6;
 
+// From this many groups on, weights are unpacked once for all of them. No group then lacks more than one token.
+constexpr int64_t kUnpackingGroups = kGroupTokens;
+
+// The most that one block of a row takes when it is unpacked: a byte for each weight, and two floats.
+constexpr size_t kUnpackedBlockBytes = kBlockWidth + 2 * sizeof(float);
+
 // One group of tokens times a run of panels.
 struct Product {
     const uint8_t* weights;  // the first panel
@@ -46,6 +52,10 @@ struct Matmul {
     // Writes one token into its place, `slot`, in a group. Types that have the same function can share groups.
     void (*quantize)(const float* token, int64_t width, int64_t slot, uint8_t* group);
     void (*multiply)(const Product& product);
+    // Null where weights are whole bytes already. `out` is aligned to 64 bytes.
+    void (*unpack_panels)(const uint8_t* panels, int64_t count, int64_t width, uint8_t* out) = nullptr;
+    // Takes unpacked panels, and a group that lacks at most one token.
+    void (*multiply_unpacked)(const Product& product) = nullptr;
 };
 
 enum class FloatType { f32, f16, bf16 };
@@ -83,7 +93,7 @@ struct Rotation {
 };
 
 // The most query rows that share one pass over the keys. Their queries, outputs and scores stay in the L2 cache.
-constexpr int64_t kAttentionRows = 96;
+constexpr int64_t kAttentionRows = 192;
 
 // One head of one token.
 struct Query {

@@ -13,6 +13,7 @@
 #include "formats.h"
 #include "halves.h"
 #include "kernels.h"
+#include "unpacked.h"
 #include "unroll.h"
 
 namespace ollama_native::kernels {
@@ -102,10 +103,25 @@ void multiply(const Product& product) {
 }
 
 template <class Isa, class Span>
+void multiply_unpacked(const Product& product) {
+    if (product.tokens == kGroupTokens) {
+        multiply_tokens<Isa, Unpacked<Isa, Span>, kGroupTokens>(product);
+    } else {
+        multiply_tokens<Isa, Unpacked<Isa, Span>, kGroupTokens - 1>(product);
+    }
+}
+
+template <class Isa, class Span>
 constexpr Matmul make_matmul(decltype(Matmul::pack) pack, decltype(Matmul::unpack_row) unpack_row) {
     static_assert(Span::kRows <= kMostPanelRows);
     using Input = typename Span::Input;
-    return {Span::kRows, panel_bytes<Span>, pack, unpack_row, Input::group_bytes, Input::quantize, multiply<Isa, Span>};
+    Matmul matmul{Span::kRows,     panel_bytes<Span>,  pack, unpack_row, Input::group_bytes,
+                  Input::quantize, multiply<Isa, Span>};
+    if constexpr (sizeof(Span) < Span::kRows * Span::kBlocks * kBlockWidth) {
+        matmul.unpack_panels = unpack_panels<Isa, Span>;
+        matmul.multiply_unpacked = multiply_unpacked<Isa, Span>;
+    }
+    return matmul;
 }
 
 template <class Isa, class Span>

@@ -38,7 +38,7 @@ ALWAYS_INLINE float mean(const float* row, int64_t width, Function function) {
     for (int64_t column = 0; column < width; column += kBlockWidth) {
         unroll<kVectors>([&](auto i) INLINED { sums[i] += function(Isa::load(row + column + i * Isa::kLanes)); });
     }
-    return static_cast<float>(Isa::sum_as_doubles(sums) / width);
+    return static_cast<float>(Isa::sum(Isa::add_as_doubles(sums)) / width);
 }
 
 template <class Isa>

@@ -11,6 +11,7 @@ namespace {
 
 struct Vectors256 {
     using Floats = __m256;
+    using Doubles = __m256d;
     using Ints = __m256i;
     using Words = uint32_t __attribute__((vector_size(32)));
     static constexpr int kLanes = 8;
@@ -48,16 +49,21 @@ struct Vectors256 {
         return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
     }
 
+    static bool any_greater(Floats a, Floats b) { return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ)); }
+
+    // The lanes of the result add up to those of `x`.
     template <int kCount>
-    static ALWAYS_INLINE double sum_as_doubles(const Floats (&x)[kCount]) {
-        __m256d low = _mm256_setzero_pd(), high = low;
-        unroll<kCount>([&](auto i) INLINED {
-            low += _mm256_cvtps_pd(_mm256_castps256_ps128(x[i]));
-            high += _mm256_cvtps_pd(_mm256_extractf128_ps(x[i], 1));
+    static ALWAYS_INLINE Doubles add_as_doubles(const Floats (&x)[kCount]) {
+        // From memory, a conversion needs no shuffle.
+        const auto* values = reinterpret_cast<const float*>(x);
+        Doubles sums[2];
+        unroll<2 * kCount>([&](auto i) INLINED {
+            const Doubles next = _mm256_cvtps_pd(_mm_loadu_ps(values + 4 * i));
+            sums[i % 2] = i < 2 ? next : sums[i % 2] + next;
         });
-        low += high;
-        return (low[0] + low[1]) + (low[2] + low[3]);
+        return sums[0] + sums[1];
     }
+    static double sum(Doubles x) { return (x[0] + x[1]) + (x[2] + x[3]); }
 
     // A bit for each of 64 half floats that equals `value`.
     static uint64_t halves_equal(const uint16_t* halves, uint16_t value) {

@@ -11,6 +11,7 @@ namespace {
 
 struct Vectors512 {
     using Floats = __m512;
+    using Doubles = __m512d;
     using Ints = __m512i;
     using Words = uint32_t __attribute__((vector_size(64)));
     static constexpr int kLanes = 16;
@@ -39,16 +40,19 @@ struct Vectors512 {
     }
     static Floats times_power_of_two(Floats x, Floats exponent) { return _mm512_scalef_ps(x, exponent); }
     static float largest(Floats x) { return _mm512_reduce_max_ps(x); }
+    static bool any_greater(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
 
     template <int kCount>
-    static ALWAYS_INLINE double sum_as_doubles(const Floats (&x)[kCount]) {
-        __m512d low = _mm512_setzero_pd(), high = low;
-        unroll<kCount>([&](auto i) INLINED {
-            low += _mm512_cvtps_pd(_mm512_castps512_ps256(x[i]));
-            high += _mm512_cvtps_pd(_mm512_extractf32x8_ps(x[i], 1));
+    static ALWAYS_INLINE Doubles add_as_doubles(const Floats (&x)[kCount]) {
+        const auto* values = reinterpret_cast<const float*>(x);
+        Doubles sums[2];
+        unroll<2 * kCount>([&](auto i) INLINED {
+            const Doubles next = _mm512_cvtps_pd(_mm256_loadu_ps(values + 8 * i));
+            sums[i % 2] = i < 2 ? next : sums[i % 2] + next;
         });
-        return _mm512_reduce_add_pd(low + high);
+        return sums[0] + sums[1];
     }
+    static double sum(Doubles x) { return _mm512_reduce_add_pd(x); }
 
     static uint64_t halves_equal(const uint16_t* halves, uint16_t value) {
         const Ints wanted = _mm512_set1_epi16(static_cast<int16_t>(value));

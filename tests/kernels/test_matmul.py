@@ -54,6 +54,15 @@ def test_shapes_of_large_models(random, kernels, kind, rows, width, count):
     assert_matches_twin(weights, kind, random.standard_normal((count, width)), kernels)
 
 
+@pytest.mark.parametrize("kind", QUANTIZED_TYPES)
+def test_unpacking_for_many_tokens_changes_no_bit(random, kernels, kind):
+    # Enough rows that a task has several chunks, and every count around the first that unpacks.
+    weights, tokens = random_weights(random, kind, 4500, 256), random.standard_normal((43, 256))
+    few = np.vstack([product(weights, kind, part, kernels) for part in np.array_split(tokens, 3)])
+    for count in [*range(30, 38), 43]:
+        assert np.array_equal(product(weights, kind, tokens[:count], kernels, 1 + count % 3), few[:count])
+
+
 def test_input_of_four_dimensions(random, kernels):
     assert_matches_twin(random_weights(random, "q8_0", 40, 64), "q8_0", random.standard_normal((2, 3, 5, 64)), kernels)
 
