@@ -2,8 +2,8 @@
 
 Files
     Every matrix of a file has the type that is being tested, the embedding and output matrix included. The 256-weight
-    blocks of the K and IQ4_XS types do not fit SmolLM2-135M's width of 576, so those use SmolLM2-1.7B. The files are
-    made once from the BF16 weights and kept under `build/perplexity/`, about 5.5 GB in all.
+    blocks of the K and IQ4_XS types do not fit SmolLM2-135M's width of 576, so those use GPT-2. The files are
+    made once and kept under `build/perplexity/`, about 1.5 GB in all.
 
 Text
     The prose of Python's language reference (`benchmarks/corpus.py`), in windows of 512 tokens that each start with

@@ -16,26 +16,27 @@ OUTPUT = ROOT / "build" / "perplexity"
 @dataclass(frozen=True)
 class Subject:
     title: str
+    source: str
     windows: int
-    """Enough to resolve 0.5%. The larger model needs more, as upstream rounds its types' activations coarsely."""
+    """Enough to resolve 0.5%. Types in blocks of 256 need more, as upstream rounds their activations coarsely."""
 
 
-_SMALL = Subject("SmolLM2-135M", 8)
-_LARGE = Subject("SmolLM2-1.7B", 32)
+_NARROW = Subject("SmolLM2-135M", "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct:BF16", 8)
+_WIDE = Subject("GPT-2", "hf.co/openai-community/gpt2:F16", 16)
 
 SUBJECTS = {
-    **dict.fromkeys(["Q8_0", "Q5_0", "Q4_0", "MXFP4", "F16", "BF16"], _SMALL),
-    **dict.fromkeys(["Q4_K", "Q5_K", "Q6_K", "IQ4_XS"], _LARGE),
+    **dict.fromkeys(["Q8_0", "Q5_0", "Q4_0", "IQ4_NL", "MXFP4", "F16", "BF16"], _NARROW),
+    **dict.fromkeys(["Q4_K", "Q5_K", "Q6_K", "IQ4_XS"], _WIDE),
 }
 _RECIPES = {"Q4_K": "Q4_K_S", "Q5_K": "Q5_K_S", "MXFP4": "MXFP4_MOE"}
 """The quantiser takes the names of recipes, and these types have none of their own name."""
 
 
 def gguf(type_name: str) -> Path:
-    title = SUBJECTS[type_name].title
-    path = OUTPUT / f"{title}-{type_name}.gguf"
+    subject = SUBJECTS[type_name]
+    path = OUTPUT / f"{subject.title}-{type_name}.gguf"
     if not path.exists():
-        source = models.fetch(models.Source(title, f"hf.co/HuggingFaceTB/{title}-Instruct:BF16")).gguf
+        source = models.fetch(models.Source(subject.title, subject.source)).gguf
         print(f"Making {path}", file=sys.stderr)
         OUTPUT.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".partial")

@@ -1,6 +1,7 @@
 """Each family, converted and run, against the tiny random model that transformers saved."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def saved(folder, model_class, settings, *, dtype=torch.float32, shard_size="1GB
     with torch.no_grad():
         # The usual start, with unit norms and zero biases, would hide a swapped or missing tensor.
         for name, parameter in model.named_parameters():
-            parameter.normal_(1 if "norm.weight" in name.lower() else 0, 0.15)
+            parameter.normal_(1 if re.search(r"(norm|ln_.)\.weight", name.lower()) else 0, 0.15)
             parameter.copy_(parameter.to(dtype))
     copy.deepcopy(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)
     return model
@@ -47,6 +48,8 @@ def saved(folder, model_class, settings, *, dtype=torch.float32, shard_size="1GB
             {"rope_parameters": STRETCHED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}},
             {},
         ),
+        ("GPT2", {}, {}),
+        ("GPT2", {"n_inner": 96, "tie_word_embeddings": False}, {"dtype": torch.float16}),
         ("Qwen2", {}, {}),
         ("Qwen2", {"rope_parameters": STRETCHED | {"rope_type": "yarn"}}, {}),
         ("Qwen3", {"head_dim": 32, "tie_word_embeddings": True}, {"dtype": torch.bfloat16}),
@@ -55,7 +58,8 @@ def saved(folder, model_class, settings, *, dtype=torch.float32, shard_size="1GB
 )
 def test_text_models_give_the_log_probabilities_of_transformers(tmp_path, family, settings, saving):
     folder = tmp_path / "tiny"
-    reference = saved(folder, getattr(transformers, f"{family}ForCausalLM"), DECODER | settings, **saving)
+    model_class = getattr(transformers, "GPT2LMHeadModel" if family == "GPT2" else f"{family}ForCausalLM")
+    reference = saved(folder, model_class, DECODER | settings, **saving)
     tokenizer = vocabularies.byte_level(folder)
     prompts = [*vocabularies.TEXTS, " ".join(vocabularies.TEXTS)]
     # A token that is half a character, or ends the reply, would come without its log probabilities.

@@ -3,11 +3,12 @@
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.bert import Bert
 from ollama_native.formats.families.family import Family
+from ollama_native.formats.families.gpt2 import Gpt2
 from ollama_native.formats.families.llama import Llama
 from ollama_native.formats.families.qwen2 import Qwen2
 from ollama_native.formats.families.qwen3 import Qwen3
 
-_FAMILIES: tuple[type[Family], ...] = (Llama, Qwen2, Qwen3, Bert)
+_FAMILIES: tuple[type[Family], ...] = (Llama, Qwen2, Qwen3, Gpt2, Bert)
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

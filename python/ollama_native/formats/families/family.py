@@ -29,6 +29,8 @@ class Weight:
     transform: Callable[[Floats], Floats] | None = None
     row_group: int = 1
     """`transform` is given whole groups of this many rows."""
+    transposed: bool = False
+    """The checkpoint holds it column by column."""
 
 
 class Family(ABC):
