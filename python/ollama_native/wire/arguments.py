@@ -1,60 +1,63 @@
-"""Python arguments as the JSON that the `ollama` package would send for them. Everything is copied."""
+"""Python arguments as the JSON that the `ollama` package would send for them."""
 
-import base64
-import inspect
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
+from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
-from ollama_native.errors import InvalidRequestError
-
-_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+from ollama_native.wire.function_tools import as_tool
+from ollama_native.wire.images import ImageSource, as_base64
 
 
 def as_body(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    body: dict[str, Any] = _plain(arguments)
-    messages = body.get("messages")
-    for holder in [body, *(messages if isinstance(messages, list) else [])]:
-        if isinstance(holder, dict) and isinstance(holder.get("images"), list):
-            holder["images"] = [_image(image) for image in holder["images"]]
+    """A copy that shares nothing with the caller. It reads no file, and so leaves images to `encode_images`."""
+    body = {name.rstrip("_"): _plain(value) for name, value in arguments.items() if value is not None}
     if isinstance(body.get("tools"), list):
-        body["tools"] = [_tool(tool) if callable(tool) else tool for tool in body["tools"]]
-    if isinstance(body["model"], os.PathLike):
+        body["tools"] = [as_tool(tool) if callable(tool) else _with_types(tool) for tool in body["tools"]]
+    if isinstance(body.get("model"), os.PathLike):
         body["model"] = os.fspath(body["model"])
     return body
 
 
+def image_lists(body: Mapping[str, Any]) -> list[list[Any]]:
+    messages = body.get("messages")
+    holders = [body, *(messages if isinstance(messages, list) else [])]
+    lists = (holder.get("images") for holder in holders if isinstance(holder, dict))
+    return [images for images in lists if images and isinstance(images, list)]
+
+
+def encode_images(body: Mapping[str, Any]) -> None:
+    """In place. What is no image at all stays, for the route to refuse by the name of its field."""
+    for images in image_lists(body):
+        sources = (image.get("value") if isinstance(image, dict) else image for image in images)
+        images[:] = [as_base64(source) if isinstance(source, ImageSource) else source for source in sources]
+
+
 def _plain(value: Any) -> Any:
-    if isinstance(value, str | bytes | bytearray | memoryview | type):
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if isinstance(value, str | bytes | bytearray | memoryview):
         return value
     if isinstance(value, BaseModel):
-        return _plain(value.model_dump(exclude_none=True, by_alias=True))
+        # Not `model_dump`, which would read an image's file.
+        aliases = {name: field.alias for name, field in type(value).model_fields.items()}
+        return {aliases.get(name) or name: _plain(item) for name, item in value if item is not None}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
+    if callable(value):
+        return value
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars
         return value.tolist()
     return [_plain(item) for item in value] if isinstance(value, Iterable) else value
 
 
-def _image(image: object) -> object:
-    """Bytes or a file as base64. Any other string is taken to be base64 already."""
-    if isinstance(image, str) and (os.path.isfile(image) or image.lower().endswith(_IMAGE_SUFFIXES)):
-        image = Path(image)
-    if isinstance(image, os.PathLike):
-        try:
-            image = Path(image).read_bytes()
-        except OSError as cause:
-            raise InvalidRequestError(f"images: cannot read {cause.filename}: {cause.strerror}") from None
-    return base64.b64encode(image).decode() if isinstance(image, bytes | bytearray | memoryview) else image
-
-
-def _tool(function: Any) -> dict[str, Any]:
-    parameters = TypeAdapter(function).json_schema()
-    description = inspect.getdoc(function) or ""
-    return {
-        "type": "function",
-        "function": {"name": function.__name__, "description": description, "parameters": parameters},
-    }
+def _with_types(tool: Any) -> Any:
+    """The `ollama` package fills these in, and templates print them."""
+    if not isinstance(tool, dict):
+        return tool
+    function = tool.get("function")
+    if isinstance(function, dict) and isinstance(function.get("parameters"), dict):
+        function["parameters"] = {"type": "object", **function["parameters"]}
+    return {"type": "function", **tool}
