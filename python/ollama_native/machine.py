@@ -50,6 +50,15 @@ def private_memory(pid: int | None = None) -> int:
     return int(memory.rss - getattr(memory, "shared", 0))
 
 
+def progress_mark(pid: int) -> tuple[int, int] | None:
+    """Something that keeps changing while a process reads or computes, and not while it only waits."""
+    try:
+        process = psutil.Process(pid)
+        return process.memory_info().rss // 2**20, int(sum(process.cpu_times()[:2]))
+    except psutil.Error:
+        return None
+
+
 def peak_memory() -> int:
     """The most bytes that this process has had resident."""
     if sys.platform == "win32":

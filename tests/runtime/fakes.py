@@ -6,14 +6,22 @@ import threading
 from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError
+from ollama_native.estimate import CPU, Estimate, Need, Window
 from ollama_native.events import Done, Failed, Text
 from ollama_native.request import ModelSpec
 
 DONE = Done("stop", prompt_tokens=1, cached_tokens=0, generated_tokens=1, prompt_ns=1, generate_ns=1)
 
 
-def spec(name="model", weights=None):
-    return ModelSpec(name, (Path(weights or name),))
+def spec(name="model", weights=None, **fields):
+    return ModelSpec(name, (Path(weights or name),), **fields)
+
+
+def estimate(name, needs, free, num_ctx=0, **fields):
+    """`needs` are bytes of weights by device. The model was trained on 8,192 tokens."""
+    window = Window(default_tokens=4096, trained_tokens=8192)
+    sizes = {device: Need(weights=needs.get(device, 0)) for device in free}
+    return Estimate(name, window, window.tokens(num_ctx), sizes, free, **fields)
 
 
 class PrivateError(InvalidRequestError):
@@ -24,13 +32,16 @@ class PrivateError(InvalidRequestError):
 
 
 class ScriptedModel:
-    def __init__(self, spec, options):
+    def __init__(self, spec, options, make_room):
         if spec.name == "damaged":
             raise ModelFileError("the file is incomplete")
         if spec.name == "fatal":
             self._crash()
         if spec.name == "marked" and not spec.weights[0].exists():
             raise ModelFileError("the file has gone")
+        make_room(estimate(spec.name, {CPU: 2 if spec.name == "vast" else 1}, {CPU: 1}))
+        if spec.name == "stalled":
+            threading.Event().wait()
         self._cancelled = threading.Event()
         self._preparing = threading.Event()
         self._released = threading.Event()

@@ -1,80 +1,19 @@
 import math
+import os
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from ollama_native.errors import ClosedError, Error, ModelFileError, NotEnoughMemoryError
+from ollama_native.errors import BusyError, ClosedError, Error, ModelFileError
 from ollama_native.options import LoadOptions
 from ollama_native.request import Request
-from ollama_native.runtime.leases import Runtime
+from ollama_native.runtime.leases import Resident
 from tests.processes import PATIENCE_S
-from tests.runtime.fakes import DONE, spec
-
-SMALL, LARGE = LoadOptions(num_ctx=256), LoadOptions(num_ctx=512)
-
-
-class FakeHost:
-    def __init__(self, spec, options):
-        self.name, self.options = spec.name, options
-        self.closed = threading.Event()
-
-    def submit(self, request, sink):
-        sink(DONE)
-        return lambda: None
-
-    def close(self):
-        self.closed.set()
-
-
-class Machine:
-    """Loads fake hosts while `open` is set, and has memory for `room` of them."""
-
-    def __init__(self):
-        self.hosts = []
-        self.room = math.inf
-        self.loading = threading.Event()
-        self.open = threading.Event()
-        self.open.set()
-        self.runtime = Runtime(self._load)
-
-    def lease(self, name="model", options=SMALL, keep_alive_s=None, weights=None):
-        return self.runtime.lease(spec(name, weights), options, keep_alive_s)
-
-    def use(self, *arguments, **keywords):
-        with closing(self.lease(*arguments, **keywords)) as lease:
-            return host_of(lease)
-
-    def settle(self):
-        """Unloading comes before loading, so after this load everything that is due has been done."""
-        self.use(f"probe {len(self.hosts)}")
-
-    def _load(self, spec, options):
-        self.loading.set()
-        self.open.wait()
-        if spec.name == "damaged":
-            raise ModelFileError("the file is incomplete")
-        if spec.name == "bug":
-            raise KeyError("oops")
-        if sum(not host.closed.is_set() for host in self.hosts) >= self.room:
-            raise NotEnoughMemoryError("no room")
-        self.hosts.append(FakeHost(spec, options))
-        return self.hosts[-1]
-
-
-@pytest.fixture
-def machine():
-    machine = Machine()
-    yield machine
-    machine.open.set()
-    machine.runtime.close()
-    machine.runtime.join()
-
-
-def host_of(lease):
-    return lease.ready.result(PATIENCE_S)
+from tests.runtime.fakes import spec
+from tests.runtime.machines import LARGE, SIZE, SMALL, host_of
 
 
 def test_concurrent_requests_and_names_that_share_weights_share_one_load(machine):
@@ -126,11 +65,14 @@ def test_the_last_event_ends_the_lease_even_if_no_one_reads_it(machine):
     assert machine.use(options=LARGE).options == LARGE
 
 
-def test_no_mix_of_requests_wedges_or_closes_a_model_in_use(machine):
+@pytest.mark.parametrize("room", [1, 2, 3])
+def test_no_mix_of_requests_wedges_or_closes_a_model_in_use(machine, room):
+    machine.memory["CPU"] = room * SIZE
+
     def client(seed):
         rng = random.Random(seed)
         for _ in range(100):
-            lease = machine.lease(rng.choice("ab"), rng.choice([SMALL, LARGE]), rng.choice([None, 0, 0.001, 60]))
+            lease = machine.lease(rng.choice("abc"), rng.choice([SMALL, LARGE]), rng.choice([None, 0, 0.001, 60]))
             if rng.random() < 0.8:
                 host = host_of(lease)
                 if rng.random() < 0.2:
@@ -182,21 +124,6 @@ def test_a_failed_load_fails_all_who_wait_for_it_and_no_one_else(machine, name, 
     assert host_of(other).name == "sound"
 
 
-def test_idle_models_make_room_with_the_soonest_to_expire_first(machine):
-    machine.room = 2
-    lasting, brief = machine.use("lasting", keep_alive_s=math.inf), machine.use("brief", keep_alive_s=600)
-    machine.use("new")
-    assert (lasting.closed.is_set(), brief.closed.is_set()) == (False, True)
-
-
-def test_a_busy_model_is_not_unloaded_to_make_room(machine):
-    machine.room = 1
-    busy = host_of(machine.lease("busy"))
-    with pytest.raises(NotEnoughMemoryError):
-        machine.use("new")
-    assert not busy.closed.is_set()
-
-
 def test_closing_refuses_requests_and_frees_even_a_model_that_is_loading(machine):
     machine.use("loaded")
     machine.open.clear()
@@ -220,3 +147,82 @@ def test_weights_that_change_on_disk_are_loaded_again(machine, tmp_path):
     path.write_text("the second")
     assert machine.use(weights=path) is not first
     assert first.closed.is_set()
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"adapters": (Path("lora"),)}, {"projectors": (Path("eyes"),)}, {"draft": spec("small")}],
+    ids=["adapter", "projector", "draft"],
+)
+def test_names_that_share_only_their_weights_never_get_each_others_model(machine, other):
+    specs = [spec("plain", "blob"), spec("tuned", "blob", **other)]
+    for wanted in specs * 2:
+        with closing(machine.runtime.lease(wanted, SMALL)) as lease:
+            assert host_of(lease).spec == wanted
+
+
+def test_adapters_of_one_size_and_age_are_told_apart(machine, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+        os.utime(tmp_path / name, ns=(0, 0))
+        with closing(machine.runtime.lease(spec(name, "blob", adapters=(tmp_path / name,)), SMALL)) as lease:
+            assert host_of(lease).name == name
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 4096), (4096, 0), (8192, 100_000)])
+def test_values_of_num_ctx_that_mean_one_window_share_a_load(machine, first, second):
+    assert machine.use(options=LoadOptions(num_ctx=first)) is machine.use(options=LoadOptions(num_ctx=second))
+
+
+def test_a_request_that_takes_any_setup_causes_no_reload(machine):
+    machine.open.clear()
+    machine.lease("other")
+    leases = [machine.runtime.lease(spec(), SMALL, as_loaded=True), machine.lease(options=LARGE)]
+    machine.open.set()
+    leases.append(machine.runtime.lease(spec(), SMALL, as_loaded=True))
+    assert [host_of(lease).options for lease in leases] == [LARGE] * 3
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_requests_beyond_the_queue_are_refused_at_once_and_the_rest_are_served(machine, monkeypatch, loaded):
+    monkeypatch.setenv("OLLAMA_MAX_QUEUE", "4")
+    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "1")
+    if loaded:
+        machine.use()
+    machine.open.clear()
+    admitted = [machine.lease() for _ in range(5)]
+    for _ in range(27):
+        with pytest.raises(BusyError, match="maximum pending requests exceeded"):
+            machine.lease()
+    other = machine.lease("other")
+    with pytest.raises(BusyError):
+        machine.lease("other")
+    admitted.pop().close()
+    admitted.append(machine.lease())
+    machine.open.set()
+    assert {host_of(lease).name for lease in admitted} == {"model"}
+    assert host_of(other).name == "other"
+
+
+def test_the_list_of_models_is_live(machine):
+    machine.use("brief", SMALL, 60, weights="blob")
+    machine.use("alias", SMALL, weights="blob")
+    machine.use("lasting", LARGE, math.inf)
+    busy = machine.lease("busy", keep_alive_s=0)
+    host_of(busy)
+    lasting, alias, running = machine.runtime.loaded()
+    assert lasting == Resident(spec("lasting"), SIZE, 0, 512, math.inf)
+    assert (alias.spec.name, alias.num_ctx) == ("alias", 256)
+    assert 0 < alias.expires_in_s < 60
+    assert (running.spec.name, running.expires_in_s) == ("busy", 0)
+    busy.close()
+    assert machine.names() == ["alias", "lasting"]
+
+
+def test_a_dead_model_is_not_listed_and_the_next_request_loads_another(machine):
+    dead = machine.use()
+    dead.alive = False
+    assert machine.names() == []
+    assert machine.use() is not dead
+    assert dead.closed.is_set()
+    assert machine.names() == ["model"]

@@ -1,18 +1,23 @@
 import asyncio
 import gc
+import math
 import os
 import signal
 import threading
 from contextlib import closing
 from queue import Queue
 
+import psutil
 import pytest
 
-from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError
+from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, NotEnoughMemoryError
+from ollama_native.estimate import Estimate
 from ollama_native.events import Failed, Text
 from ollama_native.options import LoadOptions
 from ollama_native.request import Request
+from ollama_native.runtime import spawning
 from ollama_native.runtime.channel import is_last
+from ollama_native.runtime.durations import load_timeout_s
 from ollama_native.runtime.worker import Worker
 from tests.processes import PATIENCE_S, has_ended, python, wait_until
 from tests.runtime.fakes import DONE, ScriptedModel, spec
@@ -28,8 +33,8 @@ worker = Worker(spec(), LoadOptions(), load=ScriptedModel)
 """
 
 
-def start(name="model", weights=None, **arguments):
-    return Worker(spec(name, weights), LoadOptions(), load=ScriptedModel, **arguments)
+def start(name="model", weights=None, make_room=Estimate.check, **arguments):
+    return Worker(spec(name, weights), LoadOptions(), make_room, load=ScriptedModel, **arguments)
 
 
 @pytest.fixture
@@ -107,6 +112,58 @@ def test_a_crash_while_loading_reports_the_last_words():
         start("fatal")
 
 
+def children():
+    return {child.pid for child in psutil.Process().children()}
+
+
+def test_a_model_that_is_refused_room_leaves_no_process():
+    before = children()
+    with pytest.raises(NotEnoughMemoryError, match="vast needs"):
+        start("vast")
+    assert children() <= before
+
+
+def test_a_load_that_stands_still_is_ended(monkeypatch):
+    monkeypatch.setenv("OLLAMA_LOAD_TIMEOUT", "200ms")
+    before = children()
+    with pytest.raises(Error, match=r"stalled to load: it made no progress for 0.2 s.*OLLAMA_LOAD_TIMEOUT"):
+        start("stalled")
+    assert children() <= before
+
+
+def test_a_load_that_moves_outlasts_the_timeout(monkeypatch):
+    monkeypatch.setenv("OLLAMA_LOAD_TIMEOUT", "1ms")
+    monkeypatch.setattr("ollama_native.machine.progress_mark", lambda pid: object())
+    with closing(start()) as worker:
+        assert worker.alive
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("", 300), ("soon", 300), ("90", 90), ("1m30s", 90), ("0", math.inf), ("-1m", math.inf)]
+)
+def test_the_load_timeout_is_read_as_ollama_reads_it(monkeypatch, text, seconds):
+    monkeypatch.setenv("OLLAMA_LOAD_TIMEOUT", text)
+    assert load_timeout_s() == seconds
+
+
+def test_the_first_model_takes_the_spare_process(monkeypatch):
+    monkeypatch.setattr(spawning, "_KEPT_S", PATIENCE_S)
+    before = children()
+    spawning.start_spare()
+    (spare,) = children() - before
+    with closing(start()) as worker:
+        assert worker.pid == spare
+        assert "ollama_native.model" in ask(worker, "modules")[0].text.split()
+
+
+def test_a_spare_process_that_no_model_takes_ends(monkeypatch):
+    monkeypatch.setattr(spawning, "_KEPT_S", 0)
+    before = children()
+    spawning.start_spare()
+    wait_until(lambda: children() <= before)
+    assert spawning.take_spare() is None
+
+
 def test_an_error_of_a_private_class_arrives_as_its_public_one(worker):
     (failed,) = ask(worker, "refuse")
     assert type(failed.error) is InvalidRequestError
@@ -128,8 +185,11 @@ def test_a_crash_fails_the_running_requests_and_the_next_gets_a_new_process(work
     for (failed,) in (ask(worker, "crash"), finish(running)):
         assert "assertion failed: n_tokens > 0" in str(failed.error)
         assert failed.error.status_code == 500
+    assert (worker.alive, worker.private_bytes()) == (False, 0)
     assert ask(worker, "a") == [Text("a"), DONE]
     assert worker.pid != pid
+    assert worker.alive
+    assert worker.private_bytes() > 1e6
 
 
 def test_a_restart_that_cannot_load_fails_its_requests_and_is_tried_again(tmp_path):

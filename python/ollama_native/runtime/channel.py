@@ -2,21 +2,32 @@
 
 The parent sends a function that builds a host, then `(id, request, stream)` to submit and `(id,)` to cancel.
 The child answers `(READY, [])` or `(READY, [Failed])` once, and then `(id, events)`.
+While it builds, it may once send `(ASKING, [question])`, and wait for `(ASKING,)` to go on.
 """
 
 import os
 import pickle
 import struct
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ollama_native import errors
 from ollama_native.events import Progress, Text
 
+ASKING = -1
 READY = 0
 PULLED = Progress("success")
 
 _LENGTH = struct.Struct("<Q")
 _PIPE_BYTES = 65536
+
+
+@dataclass(frozen=True)
+class Asking:
+    """Marks a function that builds a host and takes one argument: a function that asks the parent's leave."""
+
+    build: Callable[[Callable[[Any], None]], object]
 
 
 def is_last(event: object) -> bool:

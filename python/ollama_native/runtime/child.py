@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NoReturn
 
 from ollama_native.errors import Error
@@ -34,7 +35,8 @@ class _Job:
 
 
 class _Child:
-    def __init__(self, build: Callable[[], Any], output: int) -> None:
+    def __init__(self, build: Callable[[], Any] | channel.Asking, output: int) -> None:
+        self.leave = threading.Event()
         self._output = output
         self._writing = threading.Lock()
         self._jobs: dict[int, _Job] = {}
@@ -57,14 +59,19 @@ class _Child:
         if self._host.done():
             self._threads.submit(self._host.result().close).exception(_TIDYING_S)
 
-    def _build(self, build: Callable[[], Any]) -> Any:
+    def _build(self, build: Callable[[], Any] | channel.Asking) -> Any:
         try:
-            host = build()
+            host = build.build(self._ask) if isinstance(build, channel.Asking) else build()
         except BaseException as cause:
             self._send(channel.READY, [_failure(cause)])
             os._exit(1)
         self._send(channel.READY, [])
         return host
+
+    def _ask(self, question: object) -> None:
+        """A parent that refuses ends this process."""
+        self._send(channel.ASKING, [question])
+        self.leave.wait()
 
     def _start(self, job: _Job, request: object) -> None:
         host = self._host.result()
@@ -132,21 +139,27 @@ def _exit_with_parent(parent: int) -> NoReturn:
 
 
 def _serve(messages: Iterator[Any], output: int) -> None:
-    child = _Child(next(messages), output)
+    if (build := next(messages, None)) is None:
+        return
+    child = _Child(build, output)
     for message in messages:
-        if len(message) == 1:
+        if message == (channel.ASKING,):
+            child.leave.set()
+        elif len(message) == 1:
             child.cancel(*message)
         else:
             child.submit(*message)
     child.close()
 
 
-def main() -> NoReturn:
+def main(*, warm: bool = False) -> NoReturn:
     # Anything that a library prints must stay out of the channel.
     output = os.dup(1)
     os.dup2(2, 1)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
+        if warm:
+            import_module("ollama_native.model")
         _serve(_messages(0), output)
     except BaseException:
         traceback.print_exc()

@@ -1,147 +1,110 @@
 """Which models are loaded, and for how long.
 
-A request takes a `Lease` on its model. One thread loads and unloads, so each load sees the memory that the one
-before it took, and a lease on a model that is already loaded never waits for that thread.
+A request takes a `Lease` on its model. One thread loads and unloads, in order of arrival, so each load sees the memory
+that the one before it took, and a lease on a model that is already loaded never waits for that thread.
 """
 
 from __future__ import annotations
 
 import itertools
-import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
-from ollama_native.errors import ClosedError, Error, NotEnoughMemoryError
-from ollama_native.events import Cancel, Event, Host, Sink
+from ollama_native import machine, settings
+from ollama_native.errors import BusyError, ClosedError
+from ollama_native.estimate import Estimate, MakeRoom
+from ollama_native.events import Host
 from ollama_native.options import LoadOptions
-from ollama_native.request import AnyRequest, ModelSpec
-from ollama_native.runtime.channel import as_error, is_last
+from ollama_native.request import ModelSpec
+from ollama_native.runtime.channel import as_error
+from ollama_native.runtime.room import Allowance, Tenant
+from ollama_native.runtime.slots import Lease, Setup, Slot
 from ollama_native.wire.keep_alive import default_keep_alive_s
+
+__all__ = ["Lease", "Resident", "Runtime"]
 
 H = TypeVar("H", bound=Host)
 
 _LONGEST_WAIT_S = 86400
 
 
-class _Setup(NamedTuple):
-    """Requests share a loaded model only if they agree on this."""
-
-    options: LoadOptions
-    versions: tuple[tuple[int, int] | None, ...]
-    """Of the weights files, a draft model's too. One outside the store can be written again under the same name."""
-
-
-@dataclass(eq=False)
-class Lease(Generic[H]):
-    """One request's claim on a model, which stays loaded until the claim is closed. It is itself a `Host`."""
+@dataclass(frozen=True)
+class Resident:
+    """A loaded model, as its users see it."""
 
     spec: ModelSpec
-    setup: _Setup
-    keep_alive_s: float | None
-    arrival: int
-    _release: Callable[[Lease[H]], None]
-    ready: Future[H] = field(default_factory=Future)
-
-    def __post_init__(self) -> None:
-        self.ready.set_running_or_notify_cancel()  # `close` is the one way to withdraw.
-
-    def submit(self, request: AnyRequest, sink: Sink) -> Cancel:
-        return self.ready.result().submit(request, self.closing(sink))
-
-    def closing(self, sink: Sink) -> Sink:
-        """Close with the last event, so that a reader who is slow or has stopped does not hold up a reload."""
-
-        def deliver(event: Event) -> None:
-            if is_last(event):
-                self.close()
-            sink(event)
-
-        return deliver
-
-    def close(self) -> None:
-        """May be called at any time, on any thread and more than once."""
-        self._release(self)
+    """Of the latest request."""
+    size_bytes: int
+    vram_bytes: int
+    num_ctx: int
+    expires_in_s: float
+    """For a busy model, as if it went idle now. Infinity is for ever."""
 
 
-@dataclass
-class _Slot(Generic[H]):
-    """One set of weights, whether loaded or only asked for."""
-
-    host: H | None = None
-    setup: _Setup | None = None
-    waiting: list[Lease[H]] = field(default_factory=list)
-    running: set[Lease[H]] = field(default_factory=set)
-    keep_alive_s: float = 0.0
-    idle_since: float = 0.0
-
-    @property
-    def idle(self) -> bool:
-        return self.host is not None and not self.running
-
-    @property
-    def expiry(self) -> float:
-        """When to unload. A lease that waits for an idle model wants another setup, so then it is at once."""
-        if not self.idle:
-            return math.inf
-        return -math.inf if self.waiting else self.idle_since + self.keep_alive_s
-
-    def admit(self) -> None:
-        """Only from the front of the queue: requests that pass a waiting reload could starve it."""
-        while self.host is not None and self.waiting and self.waiting[0].setup == self.setup:
-            lease = self.waiting.pop(0)
-            self.running.add(lease)
-            if lease.keep_alive_s is not None:
-                self.keep_alive_s = lease.keep_alive_s
-            lease.ready.set_result(self.host)
-
-    def refuse(self, leases: list[Lease[H]], error: Error) -> None:
-        self.waiting = [lease for lease in self.waiting if lease not in leases]
-        for lease in leases:
-            lease.ready.set_exception(as_error(error))
-
-    def take_host(self) -> list[H]:
-        host, self.host = self.host, None
-        return [] if host is None else [host]
+class _AbandonedError(Exception):
+    """No request waits for the model that is being loaded any more."""
 
 
 class Runtime(Generic[H]):
-    def __init__(self, load: Callable[[ModelSpec, LoadOptions], H]) -> None:
+    def __init__(self, load: Callable[[ModelSpec, LoadOptions, MakeRoom], H]) -> None:
+        """`load` calls its last argument, on its own thread, before it takes any memory."""
         self._load_host = load
-        self._slots: dict[tuple[Path, ...], _Slot[H]] = {}
+        self._slots: dict[tuple[Path, ...], Slot[H]] = {}
         self._arrivals = itertools.count()
         self._changed = threading.Condition()
+        # A dry run measures what is free, which says nothing if a model is being unloaded meanwhile.
+        self._measuring = threading.Lock()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="ollama-native-runtime", daemon=True)
         self._thread.start()
 
-    def lease(self, spec: ModelSpec, options: LoadOptions, keep_alive_s: float | None = None) -> Lease[H]:
-        """Never blocks. Without `keep_alive_s`, a loaded model keeps the one it has."""
-        files = spec.weights + (spec.draft.weights if spec.draft else ())
-        setup = _Setup(options, tuple(map(_version, files)))
+    def lease(
+        self, spec: ModelSpec, options: LoadOptions, keep_alive_s: float | None = None, *, as_loaded: bool = False
+    ) -> Lease[H]:
+        """Never blocks, and raises `BusyError` if the queue is full.
+
+        Without `keep_alive_s`, a loaded model keeps the one it has. With `as_loaded`, any model that has these weights
+        will do, whatever its options, adapters and draft.
+        """
+        setup = Setup.of(spec, options)
         with self._changed:
             if self._closed:
                 raise ClosedError("shutting down")
-            lease = Lease(spec, setup, keep_alive_s, next(self._arrivals), self._release)
-            slot = self._slots.setdefault(spec.weights, _Slot())
+            slot = self._slots.setdefault(spec.weights, Slot(spec, setup))
+            self._check_queue(slot)
+            lease = Lease(spec, setup, keep_alive_s, as_loaded, next(self._arrivals), self._release)
             slot.waiting.append(lease)
             slot.admit()
             if slot.waiting:
                 self._changed.notify()
             return lease
 
+    def loaded(self) -> list[Resident]:
+        """The latest to expire first. A model that has died or is due to be unloaded is left out."""
+        with self._changed:
+            now = time.monotonic()
+            residents = [
+                _resident(slot, tenant.estimate, now) for tenant, slot in self._tenants().items() if slot.expiry > now
+            ]
+        return sorted(residents, key=lambda resident: (-resident.expires_in_s, resident.spec.name))
+
     def unload(self, spec: ModelSpec) -> None:
         """Free an idle model before returning, and a busy one when its requests have finished."""
+        with self._measuring:
+            with self._changed:
+                if (slot := self._slots.get(spec.weights)) is None:
+                    return
+                slot.keep_alive_s = 0
+                hosts = slot.take_host() if slot.idle else []
+            _close(hosts)
         with self._changed:
-            slot = self._slots.get(spec.weights, _Slot())
-            slot.keep_alive_s = 0
-            hosts = slot.take_host() if slot.idle else []
-        _close(hosts)
+            self._changed.notify()
 
     def close(self) -> None:
         """Fail every request and free every model. A load in progress is freed when it ends; `join` waits for that."""
@@ -156,19 +119,31 @@ class Runtime(Generic[H]):
     def join(self) -> None:
         self._thread.join()
 
+    def _check_queue(self, wanted: Slot[H]) -> None:
+        """A request is queued if its model has more than it can advance at once, whether or not it is loaded yet."""
+        parallel = settings.num_parallel()
+        beyond = {slot: len(slot.running) + len(slot.waiting) - parallel for slot in self._slots.values()}
+        if beyond[wanted] >= 0 and sum(max(0, count) for count in beyond.values()) >= settings.max_queue():
+            raise BusyError("server busy, please try again. maximum pending requests exceeded")
+
     def _release(self, lease: Lease[H]) -> None:
         with self._changed:
-            slot = self._slots.get(lease.spec.weights, _Slot())
-            if lease in slot.running:
+            slot = self._slots.get(lease.spec.weights)
+            if slot and lease in slot.running:
                 slot.running.remove(lease)
                 slot.idle_since = time.monotonic()
-            elif lease in slot.waiting:
+            elif slot and lease in slot.waiting:
                 slot.refuse([lease], ClosedError("the request was cancelled"))
-                slot.admit()
             else:
                 return
+            slot.admit()
             if not slot.running:
                 self._changed.notify()
+
+    def _tenants(self) -> dict[Tenant[H], Slot[H]]:
+        """Those that live, in the order in which they give way: idle ones first, then by keep-alive and name."""
+        slots = sorted(self._slots.values(), key=lambda slot: (not slot.idle, slot.keep_alive_s, slot.spec.name))
+        return {slot.tenant: slot for slot in slots if slot.tenant and slot.tenant.alive}
 
     def _run(self) -> None:
         while task := self._next_task():
@@ -179,52 +154,80 @@ class Runtime(Generic[H]):
         """Wait for something to unload or load, which is then done without the lock."""
         with self._changed:
             while not self._closed:
-                now = time.monotonic()
-                self._slots = {key: s for key, s in self._slots.items() if s.host is not None or s.waiting}
-                slots = self._slots.values()
-                if expired := [host for slot in slots if slot.expiry <= now for host in slot.take_host()]:
+                self._slots = {key: slot for key, slot in self._slots.items() if slot.tenant or slot.waiting}
+                if expired := self._take_expired():
                     return partial(_close, expired)
-                if wanted := [slot.waiting[0] for slot in slots if slot.host is None and slot.waiting]:
-                    return partial(self._load, min(wanted, key=lambda lease: lease.arrival))
-                self._changed.wait(min([_LONGEST_WAIT_S, *(slot.expiry - now for slot in slots)]))
+                if wanted := [slot for slot in self._slots.values() if slot.waiting and not slot.tenant]:
+                    slot = min(wanted, key=lambda slot: slot.waiting[0].arrival)
+                    return partial(self._load, slot, slot.next_to_load)
+                self._await_change()
         return None
 
-    def _load(self, lease: Lease[H]) -> None:
-        slot = self._slots[lease.spec.weights]
+    def _take_expired(self) -> list[H]:
+        now = time.monotonic()
+        return [host for slot in self._slots.values() if slot.expiry <= now for host in slot.take_host()]
+
+    def _await_change(self) -> None:
+        now = time.monotonic()
+        self._changed.wait(max(0, min([_LONGEST_WAIT_S, *(slot.expiry - now for slot in self._slots.values())])))
+
+    def _load(self, slot: Slot[H], lease: Lease[H]) -> None:
         try:
-            host = self._load_making_room(lease)
+            tenant = self._new_tenant(slot, lease)
+        except _AbandonedError:
+            return
         except Exception as cause:
             with self._changed:
                 slot.refuse([other for other in slot.waiting if other.setup == lease.setup], as_error(cause))
             return
         with self._changed:
-            slot.host, slot.setup, slot.idle_since = host, lease.setup, time.monotonic()
-            slot.keep_alive_s = default_keep_alive_s() if lease.keep_alive_s is None else lease.keep_alive_s
-            # All who wait for this setup go now, or clients that alternate would cost a reload each.
-            slot.waiting.sort(key=lambda other: other.setup != lease.setup)
-            slot.admit()
+            slot.move_in(tenant, lease, default_keep_alive_s() if lease.keep_alive_s is None else lease.keep_alive_s)
             unwanted = slot.take_host() if self._closed else []
         _close(unwanted)
 
-    def _load_making_room(self, lease: Lease[H]) -> H:
-        while True:
-            try:
-                return self._load_host(lease.spec, lease.setup.options)
-            except NotEnoughMemoryError:
-                with self._changed:
-                    idle = [slot for slot in self._slots.values() if slot.idle]
-                    if not idle:
-                        raise
-                    hosts = min(idle, key=lambda slot: slot.expiry).take_host()
-            _close(hosts)
+    def _new_tenant(self, slot: Slot[H], lease: Lease[H]) -> Tenant[H]:
+        granted: list[tuple[Estimate, int]] = []
+
+        def make_room(estimate: Estimate) -> None:
+            with self._changed:
+                allowance = Allowance.beside(estimate, list(self._tenants()))
+            dry_run.close()
+            while hosts := self._next_evicted(allowance, slot, lease.setup):
+                _close(hosts)
+            granted.append((estimate, machine.private_memory()))
+
+        with ExitStack() as dry_run:
+            dry_run.enter_context(self._measuring)
+            host = self._load_host(lease.spec, lease.setup.options, make_room)
+        ((estimate, before),) = granted
+        return Tenant(host, estimate, machine.private_memory() - before)
+
+    def _next_evicted(self, allowance: Allowance, wanted: Slot[H], setup: Setup) -> list[H]:
+        """Hosts to close, or none once there is room. Busy models that are in the way are left to finish."""
+        with self._changed:
+            while True:
+                tenants = self._tenants()
+                going = [tenants[tenant] for tenant in allowance.excess(tenants)]
+                if self._closed or (going and not any(lease.setup == setup for lease in wanted.waiting)):
+                    self._mark_leaving([])
+                    raise _AbandonedError
+                self._mark_leaving(going)
+                if expired := self._take_expired():
+                    return expired
+                # Idle ones stay until the last busy one is done, in case the load is abandoned.
+                if all(slot.idle for slot in going):
+                    return [host for slot in going for host in slot.take_host()]
+                self._await_change()
+
+    def _mark_leaving(self, going: list[Slot[H]]) -> None:
+        for slot in self._slots.values():
+            slot.leaving = slot in going
+            slot.admit()
 
 
-def _version(path: Path) -> tuple[int, int] | None:
-    try:
-        stat = path.stat()
-    except OSError:
-        return None  # The load will say what is wrong.
-    return stat.st_size, stat.st_mtime_ns
+def _resident(slot: Slot[H], estimate: Estimate, now: float) -> Resident:
+    expires_in_s = slot.keep_alive_s if slot.running else slot.expiry - now
+    return Resident(slot.spec, estimate.size_bytes, estimate.vram_bytes, estimate.num_ctx, expires_in_s)
 
 
 def _close(hosts: list[H]) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import os
 import signal
-import subprocess
 import sys
 import threading
 from collections import deque
@@ -18,13 +17,11 @@ from typing import IO, TYPE_CHECKING, Any, cast
 from ollama_native import settings
 from ollama_native.errors import ClosedError, Error
 from ollama_native.events import Cancel, Failed
-from ollama_native.runtime import channel
+from ollama_native.runtime import channel, spawning
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-# The child imports what the parent would: not from the working directory, and never the user's `__main__`.
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from ollama_native.runtime.child import main; main()"
 _LAST_LINES = 6
 _LINE_BYTES = 500
 
@@ -36,8 +33,10 @@ class ChildProcess:
     waking a thread for each token, and otherwise on a thread.
     """
 
-    def __init__(self, build: Callable[[], object], loop: AbstractEventLoop | None = None) -> None:
+    def __init__(self, build: Callable[[], object] | channel.Asking, loop: AbstractEventLoop | None = None) -> None:
         self.ready: Future[None] = Future()
+        self.question: Future[Any] = Future()
+        """What an `Asking` build asks, if it gets that far. It waits for `give_leave`."""
         self._sinks: dict[int, Callable[[Any], None]] = {}
         self._ids = itertools.count(channel.READY + 1)
         self._error: Error | None = None
@@ -46,7 +45,8 @@ class ChildProcess:
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._outbox.put(channel.frame(build))
 
-        self._process = _spawn()
+        # Only a model's build asks, and only a model needs what the spare has imported.
+        self._process = (isinstance(build, channel.Asking) and spawning.take_spare()) or spawning.spawn()
         self._output = cast(IO[bytes], self._process.stdout)
         self._reader = channel.Reader(self._output.fileno())
         self._hung_up = False
@@ -80,6 +80,9 @@ class ChildProcess:
                 self._outbox.put(channel.frame((job_id,)))
 
         return cancel
+
+    def give_leave(self) -> None:
+        self._outbox.put(channel.frame((channel.ASKING,)))
 
     def hang_up(self) -> None:
         """Fail the unfinished requests and let the child tidy up and exit by itself."""
@@ -127,6 +130,9 @@ class ChildProcess:
         return True
 
     def _deliver(self, job_id: int, events: list[Any]) -> None:
+        if job_id == channel.ASKING:
+            self.question.set_result(events[0])
+            return
         if job_id == channel.READY:
             if events:
                 self._fail(events[0].error)
@@ -156,23 +162,6 @@ class ChildProcess:
             for job_id in list(self._sinks):
                 if (sink := self._sinks.pop(job_id, None)) is not None:
                     sink(Failed(channel.as_error(error)))
-
-
-def _spawn() -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            # NumPy's own threads would compete with the compute threads for cores.
-            env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
-            # Ctrl-C is for the parent, which may want to go on with the model loaded.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
-    except OSError as cause:
-        raise Error(f"cannot start a worker process: {cause}") from None
 
 
 def _start(target: Callable[..., None], *args: object) -> threading.Thread:

@@ -3,25 +3,50 @@
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
+from ollama_native import machine
+from ollama_native.errors import Error
+from ollama_native.estimate import Estimate, MakeRoom
 from ollama_native.events import Cancel, Host, Sink
 from ollama_native.options import LoadOptions
 from ollama_native.request import AnyRequest, ModelSpec
+from ollama_native.runtime.channel import Asking
+from ollama_native.runtime.durations import load_timeout_s
 from ollama_native.runtime.process import ChildProcess
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+_WATCH_S = 1.0
 
-def load_here(spec: ModelSpec, options: LoadOptions) -> Host:
+
+def load_here(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.check) -> Host:
     """Load a model in the calling process. Only that process imports the native module."""
+    from ollama_native.loading import load
+
+    # Reading the file needs neither the engine nor the GIL, and importing the engine takes about as long.
+    importing = threading.Thread(target=_import_engine, name="ollama-native-import")
+    importing.start()
+    try:
+        loaded = load(spec, options, make_room)
+    finally:
+        importing.join()
     from ollama_native.model import LoadedModel
 
-    return LoadedModel(spec, options)
+    return LoadedModel(spec, options, loaded)
+
+
+def _import_engine() -> None:
+    with suppress(Exception):  # The caller meets the same error when it imports.
+        import_module("ollama_native.model")
 
 
 class Worker:
@@ -35,16 +60,19 @@ class Worker:
         self,
         spec: ModelSpec,
         options: LoadOptions,
+        make_room: MakeRoom = Estimate.check,
         *,
         loop: AbstractEventLoop | None = None,
-        load: Callable[[ModelSpec, LoadOptions], Host] = load_here,
+        load: Callable[[ModelSpec, LoadOptions, MakeRoom], Host] = load_here,
     ) -> None:
-        self._spawn = partial(ChildProcess, partial(load, spec, options), loop)
+        self._name = spec.name
+        self._build = partial(load, spec, options)
+        self._loop = loop
         self._lock = threading.Lock()
         self._closed = False
-        self._start()
+        self._start(Asking(self._build))
         try:
-            self._process.ready.result()
+            self._await_load(make_room)
         except BaseException:
             self.close()
             raise
@@ -53,12 +81,19 @@ class Worker:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def alive(self) -> bool:
+        return self._process.alive
+
+    def private_bytes(self) -> int:
+        return machine.private_memory(self.pid)
+
     def submit(self, request: AnyRequest, sink: Sink, *, stream: bool = True) -> Cancel:
         """Never blocks. Without `stream`, the child keeps the events until the last, and so wakes us only once."""
         with self._lock:
             if not self._closed and not self._process.alive:
                 self._stop.detach()
-                self._start()
+                self._start(partial(self._build, Estimate.check))
             process = self._process
         return process.submit(request, sink, stream=stream)
 
@@ -67,6 +102,28 @@ class Worker:
             self._closed = True
         self._stop()
 
-    def _start(self) -> None:
-        self._process = self._spawn()
+    def _await_load(self, make_room: MakeRoom) -> None:
+        process = self._process
+        self._await_any(process.ready, process.question)
+        if not process.ready.done():
+            make_room(process.question.result())
+            process.give_leave()
+            self._await_any(process.ready)
+        process.ready.result()
+
+    def _await_any(self, *futures: Future[Any]) -> None:
+        """A load may take any time, as long as it does not stand still."""
+        timeout_s = load_timeout_s()
+        mark, moved_at = None, time.monotonic()
+        while not wait(futures, min(_WATCH_S, timeout_s), FIRST_COMPLETED).done:
+            if (latest := machine.progress_mark(self.pid)) != mark:
+                mark, moved_at = latest, time.monotonic()
+            elif time.monotonic() - moved_at >= timeout_s:
+                raise Error(
+                    f"timed out waiting for {self._name} to load: it made no progress for {timeout_s:g} s; "
+                    "check the disk that it is on, or raise OLLAMA_LOAD_TIMEOUT"
+                )
+
+    def _start(self, build: Callable[[], Host] | Asking) -> None:
+        self._process = ChildProcess(build, self._loop)
         self._stop = weakref.finalize(self, self._process.stop)  # It also runs when the interpreter exits.

@@ -1,0 +1,58 @@
+"""Starts child processes, and one of them ahead of need, so that it imports while the server does."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+
+from ollama_native.errors import Error
+
+# The child imports what the parent would: not from the working directory, and never the user's `__main__`.
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from ollama_native.runtime.child import main; main(warm={})"
+_KEPT_S = 5.0
+
+_spares: list[subprocess.Popen[bytes]] = []
+
+
+def start_spare() -> None:
+    """For a client that comes right after the server starts. Unless a model takes it, it ends in a few seconds."""
+    _spares.append(spawn(warm=True))
+    timer = threading.Timer(_KEPT_S, _discard)
+    timer.daemon = True
+    timer.start()
+    atexit.register(_discard)
+
+
+def take_spare() -> subprocess.Popen[bytes] | None:
+    try:
+        process = _spares.pop()
+    except IndexError:
+        return None
+    if process.poll() is None:
+        return process
+    process.communicate()
+    return None
+
+
+def spawn(*, warm: bool = False) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM.format(warm), *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # NumPy's own threads would compete with the compute threads for cores.
+            env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+            # Ctrl-C is for the parent, which may want to go on with the model loaded.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+    except OSError as cause:
+        raise Error(f"cannot start a worker process: {cause}") from None
+
+
+def _discard() -> None:
+    if process := take_spare():
+        process.kill()
+        process.communicate()

@@ -1,0 +1,154 @@
+"""Which models give way to a new one, and when."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ollama_native.errors import ClosedError, NotEnoughMemoryError
+from ollama_native.estimate import CPU
+from tests.processes import PATIENCE_S, wait_until
+from tests.runtime.machines import LARGE, SIZE, SMALL, host_of
+
+
+def held_back(machine, name):
+    """A request for a busy model, from when that has been told to make way."""
+    leases = []
+
+    def waits():
+        leases.append(machine.lease(name))
+        if admitted := leases[-1].ready.done():
+            leases.pop().close()
+        return not admitted
+
+    wait_until(waits)
+    return leases[0]
+
+
+@pytest.fixture(params=["memory", "OLLAMA_MAX_LOADED_MODELS"])
+def room_for(request, machine, monkeypatch):
+    def limit(models):
+        if request.param == "memory":
+            machine.memory[CPU] = models * SIZE
+        else:
+            monkeypatch.setenv(request.param, str(models))
+
+    return limit
+
+
+def test_idle_models_go_by_shortest_keep_alive_and_then_by_name(machine, room_for):
+    room_for(3)
+    for name, keep_alive_s in ("c", 600), ("a", 601), ("b", 600):
+        machine.use(name, keep_alive_s=keep_alive_s)
+    for name, left in ("x", "acx"), ("y", "axy"), ("z", "xyz"):
+        machine.use(name, keep_alive_s=math.inf)
+        assert machine.names() == list(left)
+
+
+def test_an_idle_model_goes_before_a_busy_one(machine, room_for):
+    room_for(2)
+    machine.use("idle", keep_alive_s=math.inf)
+    host_of(machine.lease("busy", keep_alive_s=1))
+    machine.use("new")
+    assert machine.names() == ["busy", "new"]
+
+
+@pytest.mark.parametrize(("gpus", "most"), [(0, 3), (2, 6)])
+def test_three_models_stay_for_each_gpu_or_for_the_cpu(machine, gpus, most):
+    machine.memory |= {f"GPU{index}": SIZE for index in range(gpus)}
+    for name in "abcdefg":
+        machine.use(name)
+    assert len(machine.names()) == most
+
+
+def test_a_busy_model_finishes_first_and_its_later_requests_do_not_starve_the_new_one(machine, room_for):
+    room_for(1)
+    running = machine.lease("busy")
+    first = host_of(running)
+    new = machine.lease("new")
+    later = held_back(machine, "busy")
+    assert not any([first.closed.is_set(), new.ready.done()])
+    running.close()
+    assert host_of(new).name == "new"
+    assert not later.ready.done()
+    new.close()
+    assert host_of(later) is not first
+
+
+def test_whichever_busy_model_finishes_first_makes_the_room(machine, room_for):
+    room_for(2)
+    first, second = machine.lease("a"), machine.lease("b")
+    host, _ = host_of(first), host_of(second)
+    new = machine.lease("new")
+    later = held_back(machine, "a")
+    second.close()
+    host_of(new)
+    assert host_of(later) is host
+
+
+def test_a_request_that_leaves_while_it_waits_for_room_evicts_nothing(machine):
+    machine.memory[CPU], machine.needs["new"] = 2 * SIZE, {CPU: 2 * SIZE}
+    machine.use("idle")
+    host = host_of(machine.lease("busy"))
+    new = machine.lease("new")
+    later = held_back(machine, "busy")
+    new.close()
+    assert host_of(later) is host
+    assert machine.names() == ["busy", "idle"]
+
+
+def test_closing_ends_a_wait_for_room(machine, room_for):
+    room_for(1)
+    host_of(machine.lease("busy"))
+    new = machine.lease("new")
+    held_back(machine, "busy")
+    machine.runtime.close()
+    machine.runtime.join()
+    assert isinstance(new.ready.exception(0), ClosedError)
+    assert len(machine.hosts) == 1
+
+
+def test_a_model_that_could_never_fit_evicts_nothing_and_says_what_it_lacks(machine, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MAX_LOADED_MODELS", "2")
+    machine.memory[CPU], machine.needs["vast"] = 2 * SIZE, {CPU: 3 * SIZE}
+    machine.use("idle")
+    host_of(machine.lease("busy"))
+    with pytest.raises(NotEnoughMemoryError, match=r"vast needs 3.0 GB of CPU memory .* but 2.0 GB is available"):
+        machine.use("vast")
+    assert machine.names() == ["busy", "idle"]
+
+
+def test_no_more_models_go_than_must(machine):
+    machine.memory[CPU], machine.needs["double"] = 3 * SIZE, {CPU: 2 * SIZE}
+    for name in ("a", "b", "c", "double"):
+        machine.use(name)
+    assert machine.names() == ["c", "double"]
+
+
+def test_only_models_on_the_device_that_is_short_go(machine):
+    machine.memory["GPU"] = SIZE
+    machine.needs = {"b": {"GPU": SIZE, CPU: 1}, "c": {"GPU": SIZE, CPU: 1}}
+    for name in "abc":
+        machine.use(name)
+    assert machine.names() == ["a", "c"]
+
+
+def test_swap_lets_one_model_run_but_keeps_no_other(machine):
+    machine.memory[CPU], machine.swap_bytes, machine.needs["large"] = SIZE, 10 * SIZE, {CPU: 2 * SIZE}
+    for name in ("a", "b", "large"):
+        machine.use(name)
+        assert machine.names() == [name]
+
+
+@pytest.mark.parametrize(
+    "requests",
+    [[("a", SMALL, 60), ("b", SMALL, 60)], [("a", SMALL, 60), ("a", LARGE, 60)], [("a", SMALL, 0)]],
+    ids=["two models", "two windows", "keep_alive 0"],
+)
+def test_twelve_clients_with_room_for_one_model_all_finish(machine, room_for, requests):
+    room_for(1)
+    mix = requests * (12 // len(requests))
+    with ThreadPoolExecutor(12) as threads:
+        hosts = list(threads.map(lambda request: machine.use(*request), mix, timeout=PATIENCE_S))
+    assert [(host.name, host.options) for host in hosts] == [request[:2] for request in mix]
+    assert len(machine.names()) == bool(requests[0][2])
