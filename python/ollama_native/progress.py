@@ -1,4 +1,4 @@
-"""Shows the steps of a pull or a create on standard error."""
+"""Shows the steps of a pull, a push or a create on standard error."""
 
 import sys
 import threading
@@ -68,6 +68,7 @@ class _Display:
             progress.TaskProgressColumn(table_column=Column(width=4)),
             progress.BarColumn(bar_width=None, table_column=Column(ratio=2)),
             progress.DownloadColumn(table_column=Column(width=14, justify="right", no_wrap=True)),
+            progress.TransferSpeedColumn(table_column=Column(width=10, justify="right", no_wrap=True)),
             progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
             console=self._console,
             expand=True,

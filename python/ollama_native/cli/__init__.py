@@ -3,37 +3,47 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from importlib import import_module
+from typing import NoReturn
 
-import typer
-
-from ollama_native.cli.commands import app
 from ollama_native.cli.terminal import print_error
 from ollama_native.errors import Error
 
-# Typer does not export it, and takes it from Click in some releases and from a copy of its own in others.
-_UsageError: Any = typer.BadParameter.__base__
-# Ollama documents this spelling, and Typer's switches take no value.
-_SWITCHES = {"--truncate=true": "--truncate", "--truncate=false": "--no-truncate"}
+# Without flags these need no parser, and importing Typer takes longer than all that `list` does.
+# Each has its module, its function and the most arguments that it takes.
+_DIRECT = {
+    "list": ("cli.listing", "print_stored", 1),
+    "ls": ("cli.listing", "print_stored", 1),
+    "ps": ("cli.listing", "print_running", 1),
+    "serve": ("server", "serve", 0),
+    "start": ("server", "serve", 0),
+}
 
 
 def main() -> NoReturn:
     """Run the command line and exit. Whatever a user can cause ends in one line and status 1."""
     _prepare_streams()
     try:
-        # Typer itself ends quietly on Ctrl-C and on a closed pipe.
-        status = app(_arguments(sys.argv[1:]), prog_name="ollama-native", standalone_mode=False)
-    except _UsageError as error:
-        _fail(f"{error.format_message().rstrip('.')} (see --help)")
-    except Error as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))
-    except MemoryError:
-        _fail("out of memory")
+        status = _dispatch(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        _fail(None)
+    except (Error, OSError, MemoryError) as error:
+        _fail(error)
     sys.exit(status)
+
+
+def _dispatch(words: list[str]) -> int:
+    if words and words[0] in _DIRECT and not any(word.startswith("-") for word in words):
+        module, function, most = _DIRECT[words[0]]
+        if len(words) - 1 <= most:
+            getattr(import_module(f"ollama_native.{module}"), function)(*words[1:])
+            return 0
+    from ollama_native.cli.commands import parse_and_run
+
+    return parse_and_run(words)
 
 
 def _prepare_streams() -> None:
@@ -47,13 +57,9 @@ def _prepare_streams() -> None:
             stream.reconfigure(errors="replace")
 
 
-def _arguments(words: Sequence[str]) -> list[str]:
-    end = words.index("--") if "--" in words else len(words)
-    return [*(_SWITCHES.get(word, word) for word in words[:end]), *words[end:]] or ["--help"]
-
-
-def _fail(message: str) -> NoReturn:
-    print_error(message)
+def _fail(error: Exception | None) -> NoReturn:
+    if error:
+        print_error(error)
     # If standard output is what failed, Python would try it again on the way out and complain a second time.
     with suppress(OSError):
         sys.stdout.close()

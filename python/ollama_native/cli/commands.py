@@ -1,25 +1,51 @@
 """The commands and their flags. Each imports what it needs when it runs, so that `--help` is quick."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ollama_native import __version__
-from ollama_native.progress import terminal_progress
+from ollama_native.cli import completion, spelling
+from ollama_native.errors import InvalidRequestError, UnsupportedError
 
 app = typer.Typer(
-    help="Run language models on this machine, with or without a server.",
-    add_completion=False,
+    help="Run language models. Commands use the server at OLLAMA_HOST if there is one, and work without it.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+# Typer does not export it, and takes it from Click in some releases and from a copy of its own in others.
+_UsageError: Any = typer.BadParameter.__base__
+_ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def parse_and_run(words: list[str]) -> int:
+    """Returns the exit status. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
+    invoke = partial(app, spelling.for_typer(words), prog_name="ollama-native", standalone_mode=False)
+    try:
+        return (completion.answer_bash(invoke) if completion.asked_by_bash() else invoke()) or 0
+    except _UsageError as error:
+        raise InvalidRequestError(f"{error.format_message().rstrip('.')} (see --help)") from None
+
+
+def _model(help: str, metavar: str = "MODEL") -> Any:
+    return typer.Argument(metavar=metavar, help=help, autocompletion=completion.stored_names)
+
+
+_Stored = Annotated[str, _model("A stored model.")]
+_Prefix = Annotated[str, typer.Argument(metavar="PREFIX", help="Only names that start so.", show_default=False)]
+_Insecure = Annotated[bool, typer.Option("--insecure", help="Reach the registry over plain HTTP.")]
+
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from ollama_native.cli.managing import note_server_version
+
         print(f"ollama-native version is {__version__}", flush=True)
+        note_server_version()
         raise typer.Exit
 
 
@@ -34,68 +60,42 @@ def _root(
 
 @app.command()
 def run(
-    name: Annotated[
-        str,
-        typer.Argument(metavar="MODEL", help="A stored model, hf.co/OWNER/NAME, a GGUF file or a safetensors folder."),
-    ],
+    name: Annotated[str, _model("A stored model, a name to pull, a GGUF file or a safetensors folder.")],
     prompt: Annotated[
         list[str] | None,
         typer.Argument(metavar="PROMPT", help="Piped input goes before it. Leave it out to chat."),
     ] = None,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Show timings and what computes.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show timings.")] = False,
     format: Annotated[
         str, typer.Option("--format", metavar="FORMAT", help="Hold replies to json, or to a JSON schema given as text.")
     ] = "",
+    keepalive: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the idle model stays loaded, such as 10m.")
+    ] = "",
+    think: Annotated[
+        str, typer.Option(metavar="[=LEVEL]", help="Think first. LEVEL is true, false, low, medium, high or max.")
+    ] = "",
+    hidethinking: Annotated[bool, typer.Option("--hidethinking", help="Print only the answer.")] = False,
+    nowordwrap: Annotated[bool, typer.Option("--nowordwrap", help="Let the terminal break lines.")] = False,
+    insecure: _Insecure = False,
     truncate: Annotated[bool, typer.Option(help="Embedding models: cut input that is too long, or refuse it.")] = True,
     dimensions: Annotated[
         int | None, typer.Option(metavar="N", help="Embedding models: keep the first N dimensions.")
     ] = None,
 ) -> None:
     """Run a model, pulling it first if it is missing."""
+    from ollama_native.cli.preferences import Preferences, read_format, read_keep_alive, read_think
     from ollama_native.cli.run import run_model
 
-    run_model(name, prompt or [], verbose=verbose, format=format, truncate=truncate, dimensions=dimensions)
-
-
-@app.command()
-def pull(
-    name: Annotated[str, typer.Argument(metavar="MODEL", help="hf.co/OWNER/NAME, with a tag such as :Q4_K_M.")],
-) -> None:
-    """Download a model into the store."""
-    from ollama_native import store
-
-    with terminal_progress(plain=True) as progress:
-        store.pull(name, store.Store(), progress)
-
-
-@app.command()
-def create(
-    name: Annotated[str, typer.Argument(metavar="MODEL", help="The name to store it under.")],
-    file: Annotated[Path, typer.Option("-f", "--file", metavar="FILE", help="The Modelfile.")] = Path("Modelfile"),
-    quantize: Annotated[
-        str | None,
-        typer.Option("-q", "--quantize", metavar="TYPE", help="Quantise the weights, for example to q4_K_M."),
-    ] = None,
-) -> None:
-    """Create a model from a Modelfile."""
-    from ollama_native import store
-
-    modelfile = store.Modelfile.read(file)
-    with terminal_progress(plain=True) as progress:
-        store.create(name, modelfile, store.Store(), progress, quantize=quantize)
-
-
-@app.command("ls", hidden=True)
-@app.command("list")
-def list_models(
-    prefix: Annotated[str, typer.Argument(metavar="PREFIX", help="Only names that start so.", show_default=False)] = "",
-) -> None:
-    """List the stored models (also: ls)."""
-    from ollama_native.cli.listing import model_table
-    from ollama_native.store import Store
-
-    models = [model for model in Store().list() if model.name.lower().startswith(prefix.lower())]
-    print(model_table(models), flush=True)
+    preferences = Preferences(
+        format=read_format(format),
+        think=read_think(think),
+        keep_alive=read_keep_alive(keepalive),
+        verbose=verbose,
+        hide_thinking=hidethinking,
+        word_wrap=not nowordwrap,
+    )
+    run_model(name, prompt or [], preferences, insecure=insecure, truncate=truncate, dimensions=dimensions)
 
 
 @app.command("start", hidden=True)
@@ -108,3 +108,158 @@ def serve() -> None:
     from ollama_native import server
 
     server.serve()
+
+
+@app.command()
+def create(
+    name: Annotated[str, typer.Argument(metavar="MODEL", help="The name to store it under.")],
+    file: Annotated[
+        Path | None, typer.Option("-f", "--file", metavar="FILE", help="The Modelfile, if it is not ./Modelfile.")
+    ] = None,
+    quantize: Annotated[
+        str | None,
+        typer.Option("-q", "--quantize", metavar="TYPE", help="Quantise the weights, for example to q4_K_M."),
+    ] = None,
+    draft_quantize: Annotated[str | None, typer.Option(metavar="TYPE", help="Quantise the DRAFT model.")] = None,
+    experimental: Annotated[bool, typer.Option("--experimental", hidden=True)] = False,
+) -> None:
+    """Create a model from a Modelfile."""
+    from ollama_native.cli import managing
+
+    if experimental:
+        raise UnsupportedError("--experimental makes MLX models, which cannot be run; leave it out to convert to GGUF")
+    managing.create(name, managing.read_modelfile(file), quantize=quantize, draft_quantize=draft_quantize)
+
+
+@app.command()
+def show(
+    name: _Stored,
+    license: Annotated[bool, typer.Option("--license", help="Only its licence.")] = False,
+    modelfile: Annotated[bool, typer.Option("--modelfile", help="Only a Modelfile that makes it.")] = False,
+    parameters: Annotated[bool, typer.Option("--parameters", help="Only its parameters.")] = False,
+    system: Annotated[bool, typer.Option("--system", help="Only its system message.")] = False,
+    template: Annotated[bool, typer.Option("--template", help="Only its template.")] = False,
+    verbose: Annotated[bool, typer.Option("-v", "--verbose", help="Add its metadata and tensors.")] = False,
+) -> None:
+    """Describe a model."""
+    from ollama_native.cli.showing import print_model
+
+    flags = {"license": license, "modelfile": modelfile, "parameters": parameters, "system": system}
+    parts = [part for part, wanted in {**flags, "template": template}.items() if wanted]
+    if len(parts) > 1:
+        raise InvalidRequestError(
+            "only one of '--license', '--modelfile', '--parameters', '--system', or '--template' can be specified"
+        )
+    print_model(name, *parts, verbose=verbose)
+
+
+@app.command("ls", hidden=True)
+@app.command("list")
+def list_models(prefix: _Prefix = "") -> None:
+    """List the stored models (also: ls)."""
+    from ollama_native.cli.listing import print_stored
+
+    print_stored(prefix)
+
+
+@app.command()
+def ps(prefix: _Prefix = "") -> None:
+    """List the models that the server has loaded."""
+    from ollama_native.cli.listing import print_running
+
+    print_running(prefix)
+
+
+@app.command()
+def stop(
+    name: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A loaded model.", autocompletion=completion.running_names)
+    ],
+) -> None:
+    """Unload a model from the server."""
+    from ollama_native.cli import managing
+
+    managing.stop(name)
+
+
+@app.command()
+def pull(
+    name: Annotated[str, _model("A registry's name, or hf.co/OWNER/NAME with a tag such as :Q4_K_M.")],
+    insecure: _Insecure = False,
+) -> None:
+    """Download a model from a registry."""
+    from ollama_native.cli import managing
+
+    managing.pull(name, insecure=insecure)
+
+
+@app.command()
+def push(name: _Stored, insecure: _Insecure = False) -> None:
+    """Upload a model to the registry in its name."""
+    from ollama_native.cli import managing
+
+    managing.push(name, insecure=insecure)
+
+
+@app.command()
+def cp(
+    source: Annotated[str, _model("A stored model.", "SOURCE")],
+    destination: Annotated[str, typer.Argument(metavar="DESTINATION", help="A model of this name is replaced.")],
+) -> None:
+    """Give a model a second name."""
+    from ollama_native.cli import managing
+
+    managing.copy(source, destination)
+
+
+@app.command()
+def rm(names: Annotated[list[str], _model("Stored models.", "MODEL...")]) -> None:
+    """Remove models."""
+    from ollama_native.cli import managing
+
+    managing.remove(names)
+
+
+@app.command("export")
+def export_model(
+    name: Annotated[str, _model("A model in the store at OLLAMA_MODELS.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The archive to write.")],
+) -> None:
+    """Write a model to one archive."""
+    from ollama_native.cli import managing
+
+    managing.export_model(name, file)
+
+
+@app.command("import")
+def import_model(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An archive that export wrote.")],
+    name: Annotated[str | None, typer.Argument(metavar="MODEL", help="A name in place of the archive's.")] = None,
+) -> None:
+    """Store the model of an archive."""
+    from ollama_native.cli import managing
+
+    managing.import_model(file, name)
+
+
+@app.command("help")
+def show_help() -> None:
+    """Show this help, or with a command's name that command's."""
+    # Here to be listed and completed: `spelling` turns it into --help.
+
+
+@app.command("logout", hidden=True, context_settings=_ANY_ARGUMENTS)
+@app.command("login", hidden=True, context_settings=_ANY_ARGUMENTS)
+@app.command("signout", hidden=True, context_settings=_ANY_ARGUMENTS)
+@app.command(hidden=True, context_settings=_ANY_ARGUMENTS)
+def signin() -> None:
+    """Not part of ollama-native."""
+    raise UnsupportedError("ollama.com accounts are Ollama's own service and not part of ollama-native")
+
+
+@app.command(hidden=True, context_settings=_ANY_ARGUMENTS)
+def launch() -> None:
+    """Not part of ollama-native."""
+    raise UnsupportedError(
+        "launch is Ollama's own and not part of ollama-native; start `ollama-native serve` and give the app its address"
+    )

@@ -1,58 +1,35 @@
-"""`run`: loads a model in this process, then answers once, embeds or chats."""
+"""`run`: answers once, embeds or chats."""
 
 import json
 import os
 import sys
-import time
 from collections.abc import Sequence
-from typing import Any
+from contextlib import closing
 
-from ollama_native.cli.answer import Answer, Verbose, print_timings
-from ollama_native.cli.conversation import Conversation
+from ollama_native.cli.answer import Answer, print_timings
+from ollama_native.cli.attachments import attach
+from ollama_native.cli.preferences import Preferences
+from ollama_native.cli.spinner import Spinner
+from ollama_native.cli.target import Target
 from ollama_native.errors import InvalidRequestError
-from ollama_native.library import Model
-from ollama_native.progress import terminal_progress
-from ollama_native.request import check_format
-from ollama_native.store import Store, locate
 
 
 def run_model(
-    name: str, words: Sequence[str], *, verbose: bool, format: str, truncate: bool, dimensions: int | None
+    name: str, words: Sequence[str], preferences: Preferences, *, insecure: bool, truncate: bool, dimensions: int | None
 ) -> None:
-    wanted = _format(format)
-    with terminal_progress(plain=True) as progress:
-        spec = locate(name, Store(), progress)
-    on_terminal = sys.stdin.isatty()
-    prompt = _prompt(words, piped=not on_terminal)
-
-    started = time.perf_counter()
-    with Model(spec) as model:
-        details = Verbose(model.backend, time.perf_counter() - started) if verbose else None
-        if model.is_embedding:
-            if wanted is not None:
-                raise InvalidRequestError(f"--format is for text models, and {name} is an embedding model")
-            if not prompt:
-                raise InvalidRequestError(f'embedding models require input text: ollama-native run {name} "your text"')
-            started = time.perf_counter()
-            vector = model.embed(prompt, truncate=truncate, dimensions=dimensions)
-            # Through text, so that a float32 keeps its shortest spelling.
-            print(json.dumps([float(str(value)) for value in vector], separators=(",", ":")), flush=True)
-            if details:
-                print_timings(details, time.perf_counter() - started)
+    with closing(Target.find(name, pull=True, insecure=insecure)) as target:
+        on_terminal = sys.stdin.isatty()
+        prompt = _prompt(words, piped=not on_terminal)
+        if target.embeds:
+            _embed(target, prompt, preferences, truncate, dimensions)
         elif prompt:
-            Answer(details, is_json=wanted is not None).show(model.generate(prompt, stream=True, format=wanted))
+            _answer(target, prompt, preferences)
         elif on_terminal and not words:
-            Conversation(model, details, wanted).run()
+            from ollama_native.cli.repl.loop import chat
 
-
-def _format(text: str) -> str | dict[str, Any] | None:
-    if not text.lstrip().startswith("{"):
-        return check_format(text)
-    try:
-        schema = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InvalidRequestError(f"--format is not valid JSON: {error}") from None
-    return check_format(schema)
+            chat(target, preferences)
+        else:
+            target.load(preferences)
 
 
 def _prompt(words: Sequence[str], *, piped: bool) -> str:
@@ -61,3 +38,30 @@ def _prompt(words: Sequence[str], *, piped: bool) -> str:
     if piped:
         parts.insert(0, sys.stdin.buffer.read())
     return b" ".join(filter(None, parts)).decode(errors="replace")
+
+
+def _answer(target: Target, prompt: str, preferences: Preferences) -> None:
+    prompt, images = attach(prompt) if target.can("vision", "audio") else (prompt, [])
+    last = Answer(preferences).show(
+        target.stream("generate", {"prompt": prompt, "images": images, **preferences.fields()})
+    )
+    if preferences.verbose:
+        print_timings(last, target.backend(preferences))
+
+
+def _embed(target: Target, text: str, preferences: Preferences, truncate: bool, dimensions: int | None) -> None:
+    import numpy as np
+
+    for flag, value in ("--format", preferences.format), ("--think", preferences.think):
+        if value not in (None, False):
+            raise InvalidRequestError(f"{flag} is for text models, and {target.name} is an embedding model")
+    if not text:
+        raise InvalidRequestError(f'embedding models require input text: ollama-native run {target.name} "your text"')
+    fields = {"input": text, "truncate": truncate, "dimensions": dimensions, "keep_alive": preferences.keep_alive}
+    with Spinner():
+        reply = target.call("embed", fields)
+    # Through text, so that a float32 keeps its shortest spelling.
+    vector = [float(str(np.float32(value))) for value in reply["embeddings"][0]]
+    print(json.dumps(vector, separators=(",", ":")), flush=True)
+    if preferences.verbose:
+        print_timings(reply, target.backend(preferences))

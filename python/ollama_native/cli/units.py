@@ -1,4 +1,4 @@
-"""Sizes, ages and durations, worded as Ollama words them."""
+"""Sizes, counts, ages and durations, worded as Ollama words them."""
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
@@ -12,6 +12,7 @@ _AGES = (
     ("month", 30 * _DAY, 730 * _DAY),
     ("year", 365 * _DAY, float("inf")),
 )
+_COUNTS = ((10**9, "B", 1), (10**6, "M", 2), (10**3, "K", 0))
 _SINGULAR = {"second": "1 second", "minute": "About a minute", "hour": "About an hour"}
 
 
@@ -22,6 +23,12 @@ def size(count: int) -> str:
             whole = count >= 10 * scale or count % scale == 0
             return f"{count // scale} {unit}" if whole else f"{count / scale:.1f} {unit}"
     return f"{count} B"
+
+
+def count(number: int) -> str:
+    """Of parameters: `134.52M`, `1.7B`, `7B`."""
+    scale, unit, decimals = next((step for step in _COUNTS if number >= step[0]), (1, "", 0))
+    return f"{number / scale:.{decimals if number % scale else 0}f}{unit}"
 
 
 def age(seconds: float) -> str:

@@ -1,0 +1,83 @@
+"""Where a command's work is done: at the server that `OLLAMA_HOST` names, or in this process."""
+
+from __future__ import annotations
+
+import socket
+from contextlib import suppress
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from ollama_native import settings
+from ollama_native.client import probe
+from ollama_native.client.address import base_url
+from ollama_native.client.transport import Json, Transport
+
+
+class Connection:
+    """Imports a transport only when one is needed, as that takes longer than all that `list` does."""
+
+    def __init__(self, url: str | None = None, *, is_far: bool = False) -> None:
+        self.url = url
+        """The server's, or `None` for this process."""
+        self.is_far = is_far
+        """Whether the server is on another machine."""
+
+    @classmethod
+    def find(cls) -> Connection:
+        """Another machine is never replaced by this one when it is down, or `rm` would empty the wrong store."""
+        host = settings.text("OLLAMA_HOST")
+        url = base_url(host)
+        if not is_this_machine(urlsplit(url).hostname or ""):
+            return cls(url, is_far=True)
+        return cls(url if probe.is_listening(host) else None)
+
+    def __enter__(self) -> Connection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if "transport" in vars(self):
+            self.transport.close()
+
+    @cached_property
+    def transport(self) -> Transport:
+        if self.url is None:
+            from ollama_native.client.local import LocalTransport
+
+            return LocalTransport()
+        from ollama_native.client.remote import RemoteTransport
+
+        # As in Ollama, no proxy stands between two programs of one machine.
+        return RemoteTransport(self.url, trust_env=self.is_far)
+
+    def ask(self, route: str) -> Json:
+        """Get "tags", "ps" or "version" from the server."""
+        quick = self.url and not self.is_far and probe.ask(self.url, route)
+        return quick or self.transport.call(route)
+
+    def models(self, route: str) -> list[Json]:
+        """The entries of "tags" or "ps", with at least the fields that the tables show."""
+        if self.url:
+            return self.ask(route).get("models") or []
+        return _stored() if route == "tags" else []
+
+
+def is_this_machine(host: str) -> bool:
+    """Only an address of its own can be bound. Nothing is sent."""
+    with suppress(OSError, UnicodeError):
+        for family, kind, _, _, address in socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM):
+            with suppress(OSError), socket.socket(family, kind) as trial:
+                trial.bind(address)
+                return True
+    return False
+
+
+def _stored() -> list[Json]:
+    from ollama_native.store.store import Store
+
+    return [
+        {"name": model.name, "digest": model.digest, "size": model.size, "modified_at": model.modified_at.isoformat()}
+        for model in Store().list()
+    ]

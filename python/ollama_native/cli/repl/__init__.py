@@ -1,0 +1,1 @@
+"""The chat that `run` opens on a terminal."""

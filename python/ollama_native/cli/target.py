@@ -1,0 +1,109 @@
+"""The model that `run` talks to, wherever it runs."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ollama_native.chat.capabilities import template_capabilities
+from ollama_native.cli import managing
+from ollama_native.cli.connection import Connection
+from ollama_native.cli.preferences import Preferences
+from ollama_native.cli.spinner import Spinner
+from ollama_native.client.local import LocalTransport
+from ollama_native.client.transport import Json
+from ollama_native.errors import Error, NotFoundError
+from ollama_native.formats.gguf_file import read_parts
+from ollama_native.progress import terminal_progress
+from ollama_native.request import Preset
+from ollama_native.store.local import Gguf, find_local
+from ollama_native.store.locating import locate
+from ollama_native.store.names import Name
+from ollama_native.store.store import Store
+
+
+@dataclass
+class Target:
+    name: str
+    connection: Connection
+    description: Json
+    """In the shape of `/api/show`."""
+    file: Path | None = None
+    """The GGUF file, if the model is in no store."""
+
+    @classmethod
+    def find(cls, name: str, *, pull: bool, insecure: bool = False) -> "Target":
+        """A path runs in this process, since a server reads only its own store."""
+        local = find_local(name, Path.cwd(), Store())
+        if isinstance(local, Gguf):
+            return cls(name, Connection(), _description_of(local), local.parts[0].absolute())
+        parsed = Name.match(name)
+        connection = Connection() if local else Connection.find()
+        try:
+            if local or (pull and connection.url is None and parsed and parsed.on_hub):
+                # This converts a folder, and also repairs what came from the Hub.
+                with terminal_progress(plain=True) as show:
+                    name = locate(name, Store(), show).name
+            elif pull:
+                return cls(name, connection, _described_or_pulled(connection, name, insecure))
+            return cls(name, connection, connection.transport.call("show", {"model": name}))
+        except BaseException:
+            connection.close()
+            raise
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def can(self, *capabilities: str) -> bool:
+        """Whether it has any of them."""
+        return not set(capabilities).isdisjoint(self.description.get("capabilities") or ())
+
+    @property
+    def embeds(self) -> bool:
+        """Also true of an encoder whose file names no pooling, which Ollama takes for a text model."""
+        info = self.description.get("model_info") or {}
+        return self.can("embedding") or info.get(f"{info.get('general.architecture')}.attention.causal") is False
+
+    def load(self, preferences: Preferences) -> None:
+        with Spinner():
+            self.call("generate", {"keep_alive": preferences.keep_alive, "options": preferences.options})
+
+    def call(self, route: str, fields: Json) -> Json:
+        return self.connection.transport.call(route, {"model": self.name, **fields})
+
+    def stream(self, route: str, fields: Json) -> Generator[Json, None, None]:
+        return self.connection.transport.stream(route, {"model": self.name, **fields})
+
+    def backend(self, preferences: Preferences) -> str | None:
+        """What computes. A server does not say."""
+        transport = self.connection.transport
+        return transport.info(self.name, preferences.options).backend if isinstance(transport, LocalTransport) else None
+
+
+def _described_or_pulled(connection: Connection, name: str, insecure: bool) -> Json:
+    try:
+        return connection.transport.call("show", {"model": name})
+    except Error as error:
+        if error.status_code != NotFoundError.status_code:
+            raise
+    with terminal_progress(plain=True) as show:
+        managing.follow(connection, "pull", {"model": name, "insecure": insecure}, show)
+    return connection.transport.call("show", {"model": name})
+
+
+def _description_of(gguf: Gguf) -> Json:
+    """What `/api/show` would say, as far as the file's header tells."""
+    headers = read_parts(gguf.parts)
+    first, metadata = headers[0], headers[0].metadata
+    keys = [key for key in metadata if key.startswith(f"{first.architecture}.")]
+    template = str(metadata.get("tokenizer.chat_template", ""))
+    is_pooled = f"{first.architecture}.pooling_type" in keys
+    return {
+        "capabilities": ["embedding"] if is_pooled else ["completion", *template_capabilities(Preset(), template)],
+        "details": {"quantization_level": first.file_type},
+        "model_info": {
+            "general.architecture": first.architecture,
+            "general.parameter_count": sum(header.parameters for header in headers),
+            **{key: metadata[key] for key in keys},
+        },
+        "template": template,
+    }
