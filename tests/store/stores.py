@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+LIBRARY = "registry.ollama.ai/library"
 CONFIG = {
     "model_format": "gguf",
     "model_family": "llama",
@@ -15,7 +16,17 @@ CONFIG = {
 def contents(store):
     """Every manifest, blob and leftover."""
     found = [*store.blobs.rglob("*"), *(path for path in store.manifests.rglob("*") if path.is_file())]
+    found += store.own.glob("work/*")
     return sorted(path.relative_to(store.root).as_posix() for path in found)
+
+
+def digest_of(data):
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def blobs(store):
+    """The content of every blob but the configs and other JSON."""
+    return {data for path in store.blobs.glob("sha256-*") if not (data := path.read_bytes()).startswith(b"{")}
 
 
 def write_model(store, path, config=CONFIG, **layers):

@@ -1,17 +1,17 @@
 import hashlib
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotFoundError
-from ollama_native.request import Message, Preset
+from ollama_native.request import Message, Preset, ToolCall
 from ollama_native.store import Store
 from ollama_native.store.names import Name
 from tests.formats.ggufs import write_gguf
-from tests.store.stores import write_model
-
-LIBRARY = "registry.ollama.ai/library"
+from tests.store.stores import LIBRARY, write_model
 
 
 @pytest.mark.parametrize(
@@ -84,10 +84,55 @@ def test_a_model_that_ollama_wrote_is_read_whole(store):
     )
 
 
-@pytest.mark.parametrize(("stored", "used"), [("{{ .Prompt }}", ""), ("<u>{{ .Prompt }}", "<u>{{ .Prompt }}")])
-def test_the_placeholder_beside_a_renderer_does_not_hide_the_jinja_template(store, stored, used):
-    write_model(store, f"{LIBRARY}/m/latest", {"renderer": "qwen3-coder"}, model=b"weights", template=stored.encode())
-    assert store.resolve("m").preset.template == used
+def test_every_kind_of_layer_reaches_the_spec(store):
+    config = {"renderer": "qwen3-coder", "parser": "qwen3"}
+    write_model(store, f"{LIBRARY}/m/latest", config, model=b"w", adapter=b"a", projector=b"p", draft=b"d", embed=b"e")
+    spec = store.resolve("m")
+    files = (*spec.weights, *spec.adapters, *spec.projectors, *spec.draft.weights)
+    assert [path.read_bytes() for path in files] == [b"w", b"a", b"p", b"d"]
+    assert spec.preset == Preset(renderer="qwen3-coder", parser="qwen3")
+
+
+def test_a_saved_conversation_keeps_its_calls_images_and_thinking(store):
+    call = {"id": "c", "function": {"name": "f", "arguments": {"n": 1}}}
+    messages = [
+        {"role": "User", "images": ["aGk="]},
+        {"role": "assistant", "thinking": "Hm", "tool_calls": [call]},
+        {"role": "tool", "content": "2", "tool_name": "f", "tool_call_id": "c"},
+    ]
+    write_model(store, f"{LIBRARY}/m/latest", model=b"w", messages=messages)
+    assert store.resolve("m").preset.messages == (
+        Message("user", images=(b"hi",)),
+        Message("assistant", thinking="Hm", tool_calls=(ToolCall("f", {"n": 1}, "c"),)),
+        Message("tool", "2", tool_name="f", tool_call_id="c"),
+    )
+
+
+def test_the_ending_local_is_dropped_unless_it_is_a_tag(store):
+    write_model(store, f"{LIBRARY}/m/latest", model=b"w")
+    assert [store.resolve(name).name for name in ("m:local", "m:latest:local")] == ["m:latest", "m:latest"]
+    write_model(store, f"{LIBRARY}/m/local", model=b"w")
+    assert store.resolve("m:local").name == "m:local"
+
+
+def test_a_cloud_model_is_listed_but_does_not_run(store):
+    remote = {"remote_host": "https://cloud.invalid", "remote_model": "big"}
+    write_model(store, f"{LIBRARY}/big/cloud", remote | {"capabilities": ["completion"], "context_length": 99})
+    entry = store.describe("big:cloud").as_json()
+    assert remote.items() <= entry.items()
+    assert (entry["capabilities"], entry["details"]["context_length"]) == (["completion"], 99)
+    with pytest.raises(ModelFileError, match="ollama cloud is disabled") as caught:
+        store.resolve("big:cloud")
+    assert caught.value.status_code == 403
+
+
+def test_listing_imports_nothing_heavy(store):
+    write_model(store, f"{LIBRARY}/m/latest", model=b"w")
+    script = (
+        "import sys; from ollama_native.store.store import Store; [m.as_json() for m in Store(sys.argv[1]).list()]; "
+        "print(*{'numpy', 'httpx', 'filelock', 'pydantic', 'ollama_native._core'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, store.root], text=True).strip() == ""
 
 
 def test_a_tag_is_found_under_any_spelling_of_its_model(store):
@@ -130,7 +175,8 @@ def test_the_list_is_newest_first_and_skips_what_is_damaged(store):
     ("layers", "message"),
     [
         ({}, "no GGUF weights"),
-        ({"model": b"w", "adapter": b"a"}, "LoRA adapter"),
+        ({"tensor": b"t"}, "MLX models cannot be run"),
+        ({"model": b"w", "params": [1]}, "is damaged"),
         ({"model": b"w", "params": b"{"}, "is damaged"),
         ({"model": b"w", "params": {"top_k": "many"}}, 'option "top_k"'),
         ({"model": b"w", "messages": [1]}, "is damaged"),

@@ -14,12 +14,12 @@ from typing import IO, Any
 
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NotFoundError
 from ollama_native.events import Progress
-from ollama_native.formats.stream import CHUNK_BYTES, Chunks, Stream
+from ollama_native.formats.stream import CHUNK_BYTES, Chunks, Stream, read_range
 from ollama_native.store import manifest as media
 from ollama_native.store.draft import Draft, Report, drafting, reported, silent
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
-from ollama_native.store.store import Store
+from ollama_native.store.store import Store, reading
 from ollama_native.store.workspace import flush
 
 VERSION = 1
@@ -48,9 +48,9 @@ def export_model(store: Store, name: str, path: str | os.PathLike[str], progress
         for member, content in front.items():
             _append(file, member, len(content), iter([content]))
         for member, layer in {_member_name(layer): layer for layer in manifest.blobs}.items():
-            step = Progress(f"exporting {layer.digest[7:19]}", layer.digest)
-            damaged = f"model '{name}' is damaged: {store.blob_path(layer)} has changed; remove it and pull again"
-            with closing(reported(Stream.of_file(store.blob_path(layer)), step, report)) as chunks:
+            step = Progress(f"exporting {layer.sha256[:12]}", layer.digest)
+            damaged = f"model '{name}' is damaged: {store.blob_path(layer)} has changed; delete it and pull again"
+            with closing(reported(Stream(layer.size, _stored(store, name, layer)), step, report)) as chunks:
                 _append(file, member, layer.size, _verified(chunks, layer, damaged))
         file.write(bytes(2 * tarfile.BLOCKSIZE))
     report(Progress("success"))
@@ -127,13 +127,13 @@ class _Import:
         damaged = f"{self._path} is damaged: blob {layer.digest} does not match its digest; export or copy it again"
         stream = Stream(layer.size, _verified(iter(lambda: content.read(CHUNK_BYTES), b""), layer, damaged))
         is_manifest = self._index and self._index[0].digest == layer.digest
-        step = None if is_manifest else Progress(f"importing {layer.digest[7:19]}", layer.digest)
+        step = None if is_manifest else Progress(f"importing {layer.sha256[:12]}", layer.digest)
         if self._draft.keep(layer):
             for _ in reported(stream, step, self._draft.report):
                 pass
         else:
-            self._draft.adopt("", self._draft.save(stream, self._draft.new_path(), step), layer.digest[7:])
-        self._sizes[layer.digest] = layer.size
+            self._draft.adopt("", self._draft.save(stream, self._draft.new_path(), step), layer.sha256)
+        self._sizes[layer.sha256] = layer.size
 
     def _listed(self) -> tuple[Layer, str]:
         if self._index is None:
@@ -141,12 +141,17 @@ class _Import:
         return self._index
 
     def _check_present(self, layer: Layer) -> None:
-        if self._sizes.get(f"sha256:{layer.digest[7:].lower()}") != layer.size:
+        if self._sizes.get(layer.sha256) != layer.size:
             raise ModelFileError(f"{self._path} is incomplete: it lacks blob {layer.digest}; export or copy it again")
 
 
 def _member_name(layer: Layer) -> str:
-    return f"blobs/sha256/{layer.digest[7:].lower()}"
+    return f"blobs/sha256/{layer.sha256}"
+
+
+def _stored(store: Store, name: str, layer: Layer) -> Chunks:
+    with reading(name):
+        yield from read_range(store.blob_path(layer), 0, layer.size)
 
 
 def _append(file: IO[bytes], name: str, size: int, chunks: Iterator[bytes]) -> None:
@@ -163,7 +168,7 @@ def _verified(chunks: Iterator[bytes], layer: Layer, complaint: str) -> Chunks:
     for chunk in chunks:
         digest.update(chunk)
         yield chunk
-    if digest.hexdigest() != layer.digest[7:].lower():
+    if digest.hexdigest() != layer.sha256:
         raise ModelFileError(complaint)
 
 

@@ -48,16 +48,15 @@ class Contents:
         """Where a cloud model runs. Empty for any other."""
         return {key: self.setting(key) for key in ("remote_model", "remote_host") if self.setting(key)}
 
-    def parts(self, media_type: str) -> list[Layer]:
-        """The files of a GGUF model in order, which the manifest need not keep."""
+    def layers(self, media_type: str) -> list[Layer]:
+        """The parts of a split model come in order, which the manifest need not keep."""
         layers = self.manifest.of_type(media_type)
-        if len(layers) > 1:
+        if len(layers) > 1 and media_type in (media.MODEL, media.DRAFT):
             layers.sort(key=lambda layer: read_header(self.store.blob_path(layer)).metadata.get("split.no", 0))
         return layers
 
     def paths(self, media_type: str) -> tuple[Path, ...]:
-        layers = self.parts(media_type) if media_type in (media.MODEL, media.DRAFT) else None
-        return tuple(map(self.store.blob_path, layers or self.manifest.of_type(media_type)))
+        return tuple(map(self.store.blob_path, self.layers(media_type)))
 
     def texts(self, *media_types: str) -> list[str]:
         layers = self.manifest.of_type(*media_types)

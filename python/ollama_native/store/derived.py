@@ -22,10 +22,11 @@ def remembered(store: Store, layer: Layer, kind: str, learn: Callable[[Path], An
     return json.loads(_text(store.own / "derived" / f"{layer.file_name}.{kind}.json", store.blob_path(layer), learn))
 
 
-def forget(store: Store, file_name: str) -> None:
-    for path in store.own.glob(f"derived/{file_name}.*"):
-        with suppress(OSError):
-            path.unlink()
+def forget_removed(store: Store) -> None:
+    """Ollama may have removed blobs too, so every entry is checked."""
+    for path in store.own.glob("derived/sha256-*"):
+        if not (store.blobs / path.name.partition(".")[0]).exists():
+            path.unlink(missing_ok=True)
 
 
 @lru_cache(maxsize=256)  # All that a server has when the store is read-only.

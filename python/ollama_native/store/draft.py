@@ -36,6 +36,7 @@ class Draft:
         self._folder = folder
         self._staged: dict[str, Path] = {}
         self._claims = folder / pruning.CLAIMS
+        self._started = folder.stat().st_mtime  # By the file system's clock, as reservations are.
 
     def new_path(self, name: str = "blob") -> Path:
         """A place for a file that goes away with the draft. The name is for messages."""
@@ -60,7 +61,7 @@ class Draft:
         return True
 
     def path_of(self, layer: Layer) -> Path:
-        return self._staged.get(layer.digest) or self.store.blob_path(layer)
+        return self._staged.get(layer.sha256) or self.store.blob_path(layer)
 
     def need_room(self, size: int) -> None:
         free = shutil.disk_usage(self._folder).free
@@ -98,7 +99,7 @@ class Draft:
                 digest.update(chunk)
             sha256 = digest.hexdigest()
         layer = Layer(media_type, f"sha256:{sha256}", path.stat().st_size)
-        self._staged[layer.digest] = path
+        self._staged[layer.sha256] = path
         return layer
 
     def commit(self, name: Name, layers: Sequence[Layer], config: Mapping[str, Any]) -> None:
@@ -108,7 +109,7 @@ class Draft:
         sent = [layer for layer in layers if not layer.parent and (self._claims / layer.file_name).exists()]
         self.publish(name, manifest.encode())
         with suppress(OSError), lock(self.store):
-            pruning.redeem(self.store, sent)
+            pruning.redeem(self.store, sent, self._started)
 
     def publish(self, name: Name, manifest: bytes) -> None:
         """Store the manifest byte for byte with its adopted and kept blobs, and prune the model that it replaces."""
@@ -118,9 +119,9 @@ class Draft:
             raise ModelFileError(f"the manifest of '{name}' is not that of a model") from None
         self.report(Progress("writing manifest"))
         for layer in blobs:
-            if layer.digest in self._staged and not self.keep(layer):
-                flush(self._staged[layer.digest])
-                os.utime(self._staged[layer.digest])  # Ollama spares an unnamed blob only while it is young.
+            if layer.sha256 in self._staged and not self.keep(layer):
+                flush(self._staged[layer.sha256])
+                os.utime(self._staged[layer.sha256])  # Ollama spares an unnamed blob only while it is young.
         with lock(self.store), ExitStack() as undo:
             for layer in blobs:
                 if not self.store.has(layer):
@@ -134,7 +135,7 @@ class Draft:
             pruning.prune(self.store, replaced)
 
     def _source(self, name: Name, layer: Layer) -> Path:
-        for path in self._staged.get(layer.digest), self._claims / layer.file_name:
+        for path in self._staged.get(layer.sha256), self._claims / layer.file_name:
             if path and path.is_file() and path.stat().st_size == layer.size:
                 return path
         raise Error(f"cannot store '{name}': its blob {layer.digest} has gone or has the wrong size; try again")

@@ -20,8 +20,9 @@ _WINDOWS_PAUSES_S = (0.01, 0.05, 0.2, 0.5)
 
 def copy(store: Store, source: str, destination: str) -> None:
     """Give the model a second name, replacing any model of that name. No blob is copied."""
-    _checked("source", source)
-    target = _checked("destination", destination)
+    _check("source", source)
+    _check("destination", destination)
+    target = Name.parse(destination)
     try:
         with _changing(store, source, "copy the model in") as origin:
             data, _ = store.read_manifest(origin)
@@ -33,7 +34,7 @@ def copy(store: Store, source: str, destination: str) -> None:
 
 def delete(store: Store, name: str) -> None:
     """Remove the model, even a damaged one, and those of its blobs that nothing else needs."""
-    _checked("name", name)
+    _check("name", name.removesuffix(":local"))
     with _changing(store, name, "delete the model from") as spelling:
         path = store.manifest_path(spelling)
         blobs = _blobs_of(path)
@@ -77,11 +78,9 @@ def _changing(store: Store, name: str, action: str) -> Iterator[Name]:
         yield store.find(name)
 
 
-def _checked(field: str, text: str) -> Name:
-    name = Name.match(text)
-    if name is None:
-        raise InvalidRequestError(f'{field} "{text:.120}" is invalid')
-    return name
+def _check(field: str, name: str) -> None:
+    if Name.match(name) is None:
+        raise InvalidRequestError(f'{field} "{name:.120}" is invalid')
 
 
 def _blobs_of(path: Path) -> tuple[Layer, ...]:

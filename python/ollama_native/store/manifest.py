@@ -43,6 +43,11 @@ class Layer:
         return cls(str(entry["mediaType"]), entry["digest"], int(entry["size"]), parent, name)
 
     @property
+    def sha256(self) -> str:
+        """The hexadecimal digits of the digest, however it was spelt."""
+        return self.digest[len("sha256:") :].lower()
+
+    @property
     def file_name(self) -> str:
         return self.digest.replace(":", "-")
 

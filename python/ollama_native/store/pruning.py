@@ -7,7 +7,6 @@ something that Ollama is writing, and Ollama takes no locks.
 
 import os
 import time
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -29,17 +28,15 @@ _POSTPONED = "postponed"
 
 
 def reserve(store: Store, layer: Layer) -> None:
-    """Each call leaves a note of its own, so that one client's create does not end another's reservation."""
-    _note(store, _RESERVED, f"{layer.file_name}.{uuid.uuid4().hex}")
+    _note(store, _RESERVED, layer.file_name)
 
 
-def redeem(store: Store, layers: Iterable[Layer]) -> None:
-    """End the oldest reservation of each blob, since its create has come."""
-    notes = sorted(_notes(store, _RESERVED), key=_modified, reverse=True)
-    oldest = {note.stem: note for note in notes}
-    for name in {layer.file_name for layer in layers} & oldest.keys():
-        with suppress(OSError):
-            oldest[name].unlink()
+def redeem(store: Store, layers: Iterable[Layer], started: float) -> None:
+    """End the reservations that were made for a create. One from after it `started` is another client's."""
+    for layer in layers:
+        note = store.own / _RESERVED / layer.file_name
+        if _modified(note) <= started:
+            note.unlink(missing_ok=True)
 
 
 def prune(store: Store, layers: Iterable[Layer]) -> None:
@@ -49,14 +46,15 @@ def prune(store: Store, layers: Iterable[Layer]) -> None:
         expired = [note for note in reserved if time.time() - _modified(note) > RESERVED_S]
         due = [] if settings.flag("OLLAMA_NOPRUNE") else [*expired, *_notes(store, _POSTPONED)]
         # A blob that was written again since its note has found a new use.
-        names = {note.stem for note in due if _modified(store.blobs / note.stem) <= _modified(note)}
+        names = {note.name for note in due if _modified(store.blobs / note.name) <= _modified(note)}
         names |= {layer.file_name for layer in layers}
-        held = {note.stem.lower() for note in reserved if note not in expired}
+        held = {note.name.lower() for note in reserved if note not in expired}
         left = _remove(store, names, held | _claimed(store)) if names else []
         for note in due:
             note.unlink(missing_ok=True)
         for name in left:
             _note(store, _POSTPONED, name)
+        derived.forget_removed(store)
 
 
 def _remove(store: Store, names: set[str], held: set[str]) -> list[str]:
@@ -73,7 +71,6 @@ def _unlink(store: Store, name: str) -> bool:
         (store.blobs / name).unlink(missing_ok=True)
     except OSError:  # Windows refuses while the model is loaded.
         return False
-    derived.forget(store, name)
     return True
 
 
@@ -104,7 +101,7 @@ def _files(path: Path, depth: int) -> Iterator[Path]:
 def _claimed(store: Store) -> set[str]:
     names = set()
     for folder in sweep(store):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             names |= {name.lower() for name in os.listdir(folder / CLAIMS)}
     return names
 
@@ -115,7 +112,7 @@ def _note(store: Store, kind: str, name: str) -> None:
 
 
 def _notes(store: Store, kind: str) -> list[Path]:
-    return [note for note in store.own.glob(f"{kind}/*") if DIGEST.fullmatch(note.stem)]
+    return [note for note in store.own.glob(f"{kind}/*") if DIGEST.fullmatch(note.name)]
 
 
 def _modified(path: Path) -> float:

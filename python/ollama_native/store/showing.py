@@ -33,9 +33,9 @@ def show(
     model = store.describe(name)
     contents = model.contents
     with reading(name):
-        layers = contents.parts(media.MODEL)
+        layers = contents.layers(media.MODEL)
         parts = [Summary.of(store, layer, arrays=verbose) for layer in layers]
-        projectors = [Summary.of(store, layer, arrays=verbose) for layer in contents.manifest.of_type(media.PROJECTOR)]
+        projectors = [Summary.of(store, layer, arrays=verbose) for layer in contents.layers(media.PROJECTOR)]
         system = system or contents.system
         body = {
             "license": "\n".join(contents.texts(media.LICENSE)),
@@ -107,7 +107,7 @@ def _gguf_info(parts: list[Summary], hidden: tuple[str, ...] = ()) -> dict[str, 
 def _stated_info(contents: Contents) -> dict[str, Any]:
     """A cloud or MLX model has no GGUF header, but its configs say some of the same."""
     checkpoint: dict[str, Any] = {}
-    for layer in contents.manifest.of_type(media.JSON):
+    for layer in contents.layers(media.JSON):
         if layer.name == "config.json":
             checkpoint = contents.store.json_object(layer)
     family = contents.setting("model_family") or checkpoint.get("model_type")

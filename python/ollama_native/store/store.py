@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -127,18 +128,11 @@ class Store:
 
     def find(self, name: str) -> Name:
         """The model's name as it is spelt on disk. The ending `:local` only rules out the cloud."""
-        base, _, ending = name.rpartition(":")
-        local = Name.match(base) if ending.lower() == "local" else None
-        for candidate in filter(None, [Name.match(name), local] if local else [Name.parse(name)]):
+        plain = name.removesuffix(":local")
+        for candidate in filter(None, [Name.match(name), Name.parse(plain)]):
             spelling = self.spelling(candidate)
-            path = self.manifest_path(spelling)
-            try:
-                if not path.is_dir() and path.lstat():
-                    return spelling
-            except PermissionError:
-                raise Error(f"cannot read {path}: permission denied") from None
-            except OSError:
-                pass
+            if _is_manifest(self.manifest_path(spelling)):
+                return spelling
         raise NotFoundError(f"model '{name}' not found")
 
     def read(self, name: str) -> tuple[Name, Manifest]:
@@ -237,6 +231,16 @@ def _check_runnable(name: str, contents: Contents) -> None:
     if not contents.manifest.of_type(media.MODEL):
         advice = "; MLX models cannot be run, so pull a GGUF tag" if contents.manifest.of_type(media.TENSOR) else ""
         raise ModelFileError(f"model '{name}' has no GGUF weights{advice}")
+
+
+def _is_manifest(path: Path) -> bool:
+    """A broken link counts, so that it can be deleted."""
+    try:
+        return not stat.S_ISDIR(path.lstat().st_mode)
+    except PermissionError:
+        raise Error(f"cannot read {path}: permission denied") from None
+    except OSError:
+        return False
 
 
 def _entries(folder: Path) -> list[str]:

@@ -1,0 +1,99 @@
+"""Several real processes on one store."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from ollama_native.store.editing import delete
+from tests.store.stores import LIBRARY, blobs, contents, write_model
+
+PRELUDE = """
+import hashlib, os, sys
+from ollama_native.store import editing, manifest
+from ollama_native.store.draft import drafting, silent
+from ollama_native.store.names import Name
+from ollama_native.store.store import Store
+
+store, name = Store(sys.argv[1]), Name.parse(sys.argv[2])
+
+def pause():
+    print(flush=True)
+    sys.stdin.readline()
+"""
+BUILD_ON_BASE = """
+with drafting(store, name, silent) as draft:
+    (layer,) = store.read("base")[1].layers
+    assert draft.keep(layer)
+    system = draft.add_bytes(manifest.SYSTEM, b"system")
+    pause()
+    draft.commit(name, [layer, system], {})
+"""
+CHURN = """
+pause()
+for turn in range(25):
+    data = b"shared %d" % (turn % 2)
+    shared = manifest.Layer(manifest.MODEL, "sha256:" + hashlib.sha256(data).hexdigest(), len(data))
+    with drafting(store, name, silent) as draft:
+        if not draft.keep(shared):
+            draft.add_bytes(manifest.MODEL, data)
+        draft.commit(name, [shared, draft.add_bytes(manifest.SYSTEM, b"%d" % os.getpid())], {})
+    assert store.resolve(str(name)).weights[0].read_bytes() == data
+    editing.copy(store, str(name), "common")
+    assert store.read("common")
+    editing.delete(store, str(name))
+"""
+
+
+@pytest.fixture
+def start(store):
+    """Runs a script up to its `pause()`."""
+    with ExitStack() as stack:
+
+        def started(script, name):
+            command = [sys.executable, "-c", PRELUDE + script, store.root, name]
+            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            stack.callback(process.kill)
+            assert process.stdout.readline()
+            return process
+
+        yield started
+
+
+def test_a_delete_spares_what_another_process_is_building_on(store, start):
+    write_model(store, f"{LIBRARY}/base/latest", model=b"w")
+    builder = start(BUILD_ON_BASE, "child")
+    delete(store, "base")
+    assert b"w" in blobs(store)
+    builder.stdin.close()
+    assert builder.wait() == 0
+    assert store.resolve("child").preset.system == "system"
+
+
+def test_a_killed_process_stores_nothing_and_holds_nothing(store, start):
+    write_model(store, f"{LIBRARY}/base/latest", model=b"w")
+    builder = start(BUILD_ON_BASE, "child")
+    builder.kill()
+    builder.wait()
+    assert [model.name for model in store.list()] == ["base:latest"]
+    delete(store, "base")
+    assert contents(store) == []
+
+
+def test_a_process_that_has_the_weights_open_keeps_them(store, start):
+    write_model(store, f"{LIBRARY}/m/latest", model=b"w")
+    reader = start("file = store.resolve('m').weights[0].open('rb'); pause(); assert file.read() == b'w'", "m")
+    delete(store, "m")
+    reader.stdin.close()
+    assert reader.wait() == 0
+
+
+def test_creates_copies_and_deletes_at_once_lose_no_blob_and_leak_none(store, start):
+    processes = [start(CHURN, name) for name in ("m:a", "M:b", "other")]
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert [model.name for model in store.list()] == ["common:latest"]
+    delete(store, "common")
+    assert contents(store) == []
