@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+from tests.store.mock_files import FileHandler, FileServer
 
 PAGE_SIZE = 3
 
@@ -15,45 +16,37 @@ def oid(path):
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
-class MockHub(ThreadingHTTPServer):
+class MockHub(FileServer):
     def __init__(self, root):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.root = root
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.downloads = []
-        self.authorizations = []
-        self.refusal = None
-        """A status and headers for every request."""
-        self.spoil = None
-        """Changes the bytes of weights on their way."""
         self.redirect = None
         """Another server to send downloads to."""
+        self.gate = None
+        """The only token that may download. Anyone may list."""
 
-    def handle_error(self, request, client_address):
-        """A cancelled pull hangs up."""
 
-
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(FileHandler):
     def do_GET(self):
+        if self.refused():
+            return
         hub = self.server
-        hub.authorizations.append(self.headers["Authorization"])
         path, _, query = unquote(self.path).partition("?")
-        if hub.refusal:
-            self._answer(*hub.refusal, b"<html>")
-        elif path.startswith("/api/models/"):
+        if path.startswith("/api/models/"):
             self._list(hub.root / path.removeprefix("/api/models/").removesuffix("/tree/main"), query)
+        elif hub.gate and self.headers["Authorization"] != f"Bearer {hub.gate}":
+            self.answer(403 if self.headers["Authorization"] else 401, {"X-Error-Code": "GatedRepo"})
         elif hub.redirect:
-            self._answer(302, {"Location": hub.redirect.url + self.path}, b"")
+            self.answer(302, {"Location": hub.redirect.url + self.path})
         else:
             repository, _, name = path[1:].partition("/resolve/main/")
             hub.downloads.append(name)
-            data = (hub.root / repository / name).read_bytes()
-            spoil = hub.spoil if name.endswith((".gguf", ".safetensors")) else None
-            self._answer(200, {"Content-Length": len(data)}, spoil(data) if spoil else data)
+            self.send_file((hub.root / repository / name).read_bytes(), large=name.endswith((".gguf", ".safetensors")))
 
     def _list(self, folder, query):
         if not folder.is_dir():
-            self._answer(401, {}, b"")
+            self.answer(401)
             return
         start, paths = int(query.partition("cursor=")[2] or 0), sorted(folder.rglob("*"))
         entries = []
@@ -65,14 +58,4 @@ class _Handler(BaseHTTPRequestHandler):
                 entry |= {"lfs": {"oid": digest}} if len(digest) == 64 else {"oid": digest}
             entries.append(entry)
         link = f'<{self.server.url}{self.path.partition("?")[0]}?recursive=true&cursor={start + PAGE_SIZE}>; rel="next"'
-        self._answer(200, {"Link": link} if start + PAGE_SIZE < len(paths) else {}, json.dumps(entries).encode())
-
-    def _answer(self, status, headers, body):
-        self.send_response(status)
-        for name, value in headers.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        """Keep the test output clean."""
+        self.answer(200, {"Link": link} if start + PAGE_SIZE < len(paths) else {}, json.dumps(entries).encode())

@@ -1,3 +1,5 @@
+"""Pulls from a Hub on loopback. The transfer itself is tested in test_downloads.py."""
+
 import shutil
 import socket
 import threading
@@ -8,14 +10,21 @@ import pytest
 
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NetworkError, NotFoundError
 from ollama_native.formats.gguf_file import read_header
-from ollama_native.store import gguf_choice, locate, pull
+from ollama_native.store import gguf_choice, locate, pulling
 from ollama_native.store import hub as hub_client
+from ollama_native.store import manifest as media
+from ollama_native.store.registry import downloads
 from tests.formats.checkpoints import add_pooling, convert, edit_json, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
 from tests.store.mock_hub import oid
 from tests.store.stores import contents
 
 TINY, GGUFS = "hf.co/me/tiny", "hf.co/me/ggufs"
+
+
+def pull(name, store, progress=None):
+    pulling.pull(name, store, progress)
+    return store.resolve(name)
 
 
 @pytest.fixture
@@ -28,7 +37,7 @@ def tiny(hub):
 
 @pytest.fixture
 def ggufs(hub):
-    names = {"Q4_K_M": "m-Q4_K_M.gguf", "F16": "m.f16.gguf", "Q8_0": "Q8_0/m-Q8_0.gguf", "": "mmproj-F16.gguf"}
+    names = {"Q4_K_M": "m-Q4_K_M.gguf", "F16": "m.f16.gguf", "Q8_0": "Q8_0/m-Q8_0.gguf"}
     return {
         tag: write_gguf(hub.root / "me/ggufs" / name, seed=len(name) + len(tag), parts=2 if tag == "Q8_0" else 1)
         for tag, name in names.items()
@@ -46,9 +55,11 @@ def test_a_safetensors_repository_is_converted_and_only_the_result_is_kept(store
     assert tensors_of(*spec.weights) == tensors_of(convert(tiny, "Q8_0"))
     shards = sorted(path.name for path in tiny.glob("model-*"))
     assert weights_downloaded(hub) == shards
-    assert len(contents(store)) == 3
+    assert len(contents(store)) == 1 + len(store.read(TINY)[1].blobs)
+    assert not list(store.own.glob("partial/*"))
     assert not (tmp_path / "hf-cache").exists()
     finished = [event.status for event in events if event.completed == event.total]
+    finished = [status for status in dict.fromkeys(finished) if "autodetected" not in status]
     steps = [f"pulling {name}" for name in shards]
     assert finished == ["pulling manifest", *steps, "converting to Q8_0", "writing manifest", "success"]
     assert capfd.readouterr() == ("", "")
@@ -155,18 +166,108 @@ def test_a_repository_without_a_whole_model_is_refused(store, hub, ggufs):
     assert contents(store) == []
 
 
-@pytest.mark.parametrize("name", [TINY, GGUFS])
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [(lambda data: data[:1000], "broke off"), (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "digest mismatch")],
-)
-def test_a_damaged_download_stores_nothing_and_a_retry_works(store, hub, tiny, ggufs, name, spoil, message):
-    hub.spoil = spoil
-    with pytest.raises(NetworkError, match=message):
-        pull(name, store)
+def test_a_damaged_shard_stores_nothing_and_a_retry_works(store, hub, tiny):
+    hub.spoil = lambda data: data[:-1] + bytes([data[-1] ^ 1])
+    with pytest.raises(NetworkError, match="digest mismatch"):
+        pull(TINY, store)
     assert contents(store) == []
     hub.spoil = None
-    assert pull(name, store).name == f"{name}:latest"
+    assert pull(TINY, store).name == f"{TINY}:latest"
+
+
+def test_shards_are_not_fetched_again_after_a_cancelled_conversion(store, hub, tiny, monkeypatch):
+    def cancel(progress):
+        if progress.status.startswith("converting"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(downloads, "RESUMABLE_BYTES", 10_000)
+    with pytest.raises(KeyboardInterrupt):
+        pull(TINY, store, cancel)
+    hub.downloads.clear()
+    assert tensors_of(*pull(TINY, store).weights) == tensors_of(convert(tiny, "Q8_0"))
+    assert weights_downloaded(hub) == []
+
+
+def test_files_that_hold_no_model_are_not_kept_for_a_resume(store, ggufs, monkeypatch):
+    monkeypatch.setattr(downloads, "RESUMABLE_BYTES", 1)
+    ggufs["F16"][0].write_bytes(b"not a model")
+    with pytest.raises(ModelFileError, match=r"m\.f16\.gguf is not a GGUF file"):
+        pull(f"{GGUFS}:F16", store)
+    assert not list(store.own.glob("partial/*"))
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_projector_becomes_a_layer_that_all_tags_share(store, hub, ggufs, tmp_path, cached):
+    write_gguf(hub.root / "me/ggufs/mmproj-F32.gguf", architecture="clip", seed=1)
+    (projector,) = write_gguf(hub.root / "me/ggufs/mmproj-F16.gguf", architecture="clip")
+    if cached:
+        (blobs := tmp_path / "hf-cache/models--me--ggufs/blobs").mkdir(parents=True)
+        shutil.copy(projector, blobs / oid(projector))
+    for tag in "Q4_K_M", "Q8_0":
+        assert [path.read_bytes() for path in pull(f"{GGUFS}:{tag}", store).projectors] == [projector.read_bytes()]
+    assert [name for name in hub.downloads if "mmproj" in name] == ([] if cached else ["mmproj-F16.gguf"])
+    assert store.describe(f"{GGUFS}:Q8_0").details["families"] == ["llama", "clip"]
+
+
+@pytest.mark.parametrize(
+    ("names", "model", "chosen"),
+    [
+        (["m.gguf", "mmproj/m.gguf", "._mmproj.gguf"], "m.gguf", None),
+        (["mmproj-m-Q8_0.gguf", "mmproj-m-bf16.gguf"], "m-Q8_0.gguf", "mmproj-m-bf16.gguf"),
+        (["m-2B.mmproj-f16.gguf", "m-7B.mmproj-Q8_0.gguf"], "m-7B.f16.gguf", "m-7B.mmproj-Q8_0.gguf"),
+        (["a/mmproj.gguf", "b/mmproj.gguf"], "b/m-Q4_0.gguf", "b/mmproj.gguf"),
+    ],
+)
+def test_the_projector_is_the_one_named_most_like_the_model(names, model, chosen):
+    assert gguf_choice.projector(names, model) == chosen
+
+
+def test_template_system_and_params_files_become_the_models_defaults(store, hub, ggufs):
+    files = {"template": "<u>{{ .Prompt }}", "system": "Be brief.", "params": '{"top_k": 7, "stop": ["<u>"]}'}
+    for name, text in files.items():
+        (hub.root / "me/ggufs" / name).write_text(text)
+    preset = pull(GGUFS, store).preset
+    assert (preset.template, preset.system) == ("<u>{{ .Prompt }}", "Be brief.")
+    assert preset.options == {"top_k": 7, "stop": ("<u>",)}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("template", b"{{ if }}"),
+        ("template", b"{% if x %}a{% endif %}"),
+        ("system", b"\xff"),
+        ("params", b"[1]"),
+        ("params", b'{"top_k": "many"}'),
+    ],
+)
+def test_such_a_file_that_cannot_be_used_is_left_out_with_a_word(store, hub, ggufs, name, content):
+    (hub.root / "me/ggufs" / name).write_bytes(content)
+    events = []
+    pull(GGUFS, store, events.append)
+    assert [layer.media_type for layer in store.read(GGUFS)[1].layers] == [media.MODEL]
+    assert any(event.status.startswith(f"ignoring the repository's {name} file: ") for event in events)
+
+
+def test_a_gated_repository_says_how_to_get_in(store, hub, ggufs, monkeypatch):
+    hub.gate = "hf_accepted"
+    with pytest.raises(NotFoundError, match=f"gated; accept its terms at {hub.url}/me/ggufs with the account of your"):
+        pull(GGUFS, store)
+    with monkeypatch.context() as anonymous:
+        anonymous.setattr(hub_client.huggingface_hub, "get_token", lambda: None)
+        with pytest.raises(NotFoundError, match=r"and set HF_TOKEN to a token from .*/settings/tokens"):
+            pull(GGUFS, store)
+    monkeypatch.setenv("HF_TOKEN", "hf_accepted")
+    assert pull(GGUFS, store).weights
+
+
+@pytest.mark.parametrize(
+    ("listed", "error", "message"), [("*" * 64, NotFoundError, "is gated"), ("../x", NetworkError, "did not answer as")]
+)
+def test_a_listing_without_hashes_is_refused(store, ggufs, monkeypatch, listed, error, message):
+    monkeypatch.setattr("tests.store.mock_hub.oid", lambda path: listed)
+    with pytest.raises(error, match=message):
+        pull(GGUFS, store)
 
 
 @pytest.mark.parametrize("status", ["pulling manifest", "pulling model-00002", "converting", "writing manifest"])
@@ -194,7 +295,7 @@ def test_two_pulls_of_one_name_download_once(store, hub, ggufs):
         second = []
 
         def start_second(progress):
-            if progress.completed == 0:
+            if progress.completed == 0 and not second:
                 second.append(
                     pool.submit(pull, GGUFS, store, lambda p: p.status.startswith("waiting") and waiting.set())
                 )
@@ -243,8 +344,3 @@ def test_offline_mode_is_honoured(store, hub, tiny, monkeypatch):
     with pytest.raises(NetworkError, match="HF_HUB_OFFLINE"):
         pull(TINY, store)
     assert hub.authorizations == []
-
-
-def test_other_registries_are_refused_with_what_works(store):
-    with pytest.raises(InvalidRequestError, match=r"cannot pull 'llama3'.*hf\.co/OWNER/NAME"):
-        pull("llama3", store)

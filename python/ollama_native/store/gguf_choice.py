@@ -7,8 +7,10 @@ from ollama_native.errors import ModelFileError, NotFoundError
 from ollama_native.formats.gguf_file import SPLIT_NAME, part_names
 
 _COMPANION = re.compile(r"mmproj|(^|[/_.-])imatrix\.gguf$|(^|/)(\._|mtp-)", re.IGNORECASE)
+_PROJECTOR = re.compile(r"(.*/)?(?!\._)[^/]*mmproj[^/]*\.gguf", re.IGNORECASE)
 _TYPE = re.compile(r"(?<![A-Z0-9])((?:UD-)?[IT]?Q\d(?:_[A-Z0-9]{1,3})*|BF16|FP?16|FP?32|MXFP4(?:_MOE)?)(?![A-Z0-9])")
 _PREFERRED = ("Q4_K_M", "Q4_K_S", "Q4_0", "IQ4_XS", "Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0", "F16", "BF16", "F32")
+_PREFERRED_PROJECTORS = ("F16", "BF16", "F32", "Q8_0")
 
 
 def gguf_models(names: Collection[str]) -> dict[str, list[str]]:
@@ -42,6 +44,21 @@ def choose(label: str, names: Collection[str], tag: str | None) -> list[str]:
         if name not in names:
             raise ModelFileError(f"{label} is incomplete: {name} is missing")
     return files
+
+
+def projector(names: Collection[str], model: str) -> str | None:
+    """The projector for the file `model`: the one named most like it, in the smallest type that loses nothing."""
+
+    def rank(name: str) -> tuple[int, int, str]:
+        kind = _tag(name[: -len(".gguf")])
+        place = _PREFERRED_PROJECTORS.index(kind) if kind in _PREFERRED_PROJECTORS else len(_PREFERRED_PROJECTORS)
+        return -len(_words(name) & _words(model)), place, name
+
+    return min((name for name in names if _PROJECTOR.fullmatch(name)), key=rank, default=None)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[A-Z0-9]+", _TYPE.sub("", name.upper())))
 
 
 def _file_name(stem: str) -> str:

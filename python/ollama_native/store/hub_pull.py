@@ -1,0 +1,155 @@
+"""Makes a model of a Hugging Face repository: its weights, converted if need be, and the files that go with them."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from ollama_native import options
+from ollama_native.errors import Error, ModelFileError
+from ollama_native.events import Progress
+from ollama_native.formats.checkpoint import Checkpoint, description_files, safetensors_files
+from ollama_native.formats.gguf_file import read_header, read_parts
+from ollama_native.formats.stream import Stream
+from ollama_native.store import gguf_choice, weights
+from ollama_native.store import manifest as media
+from ollama_native.store.draft import Draft, Report, drafting
+from ollama_native.store.hub import Repository
+from ollama_native.store.manifest import Layer
+from ollama_native.store.names import Name
+from ollama_native.store.registry.crew import awaited
+from ollama_native.store.registry.download import RemoteFile
+from ollama_native.store.registry.downloads import Downloads, downloading
+from ollama_native.store.store import Store
+from ollama_native.store.weights import Weights
+
+_MAX_PRESET_BYTES = 1 << 20
+
+
+def pull_from_hub(name: Name, store: Store, report: Report) -> None:
+    step = Progress("pulling manifest")
+    report(step)
+    with closing(Repository(name.namespace, name.model)) as repository:
+        files = awaited(repository.session, repository.files, lambda: report(step))
+        with drafting(store, name, report) as draft, downloading(repository, draft) as downloads:
+            _Pull(repository, files, draft, downloads).store(name)
+
+
+class _Pull:
+    def __init__(
+        self, repository: Repository, files: Mapping[str, RemoteFile], draft: Draft, downloads: Downloads
+    ) -> None:
+        self._repository = repository
+        self._files = files
+        self._draft = draft
+        self._downloads = downloads
+
+    def store(self, name: Name) -> None:
+        parts = self._gguf_parts(name.chosen_tag)
+        pulled = self._gguf(parts) if parts else self._converted(name.chosen_tag)
+        projector = gguf_choice.projector(self._files, parts[0].name if parts else "")
+        projectors = [self._projector(self._files[projector])] if projector else []
+        preset = self._preset()
+        own_template = any(layer.media_type == media.TEMPLATE for layer in preset)
+        layers = [pulled.layer] if own_template else pulled.layers(self._draft)
+        self._draft.commit(name, [*layers, *projectors, *preset], pulled.config(self._draft, projectors=projectors))
+
+    def _gguf_parts(self, tag: str | None) -> list[RemoteFile]:
+        """Empty if the model is to be converted."""
+        names, label = self._files.keys(), self._repository.label
+        convertible = "config.json" in names and bool(safetensors_files(names))
+        if not gguf_choice.gguf_models(names):
+            if not convertible:
+                raise ModelFileError(f"{label} has neither GGUF files nor safetensors weights with a config.json")
+            return []
+        # With both kinds, the publisher's own GGUF comes first, and other types are converted.
+        if convertible and tag and not gguf_choice.matching(names, tag):
+            return []
+        return [self._files[name] for name in gguf_choice.choose(label, names, tag)]
+
+    def _gguf(self, parts: Sequence[RemoteFile]) -> Weights:
+        origin = weights.fingerprint([part.oid for part in parts])
+        if known := self._known(origin):
+            return known
+        first = parts[0]
+        if len(parts) > 1 or self._repository.cached(first) or not first.digest:
+            paths = self._fetch(parts, spare=sum(part.size for part in parts))
+            return Weights(weights.import_gguf(self._draft, paths), origin)
+        weights.check_model(read_parts(self._fetch(parts))[0], self._draft.report)
+        return Weights(self._downloads.layer(media.MODEL, first), origin)
+
+    def _converted(self, tag: str | None) -> Weights:
+        from ollama_native.formats.convert import Converter
+
+        chosen_type = tag and weights.checked_type(tag)
+        description = [self._files[name] for name in description_files(self._files)]
+        paths = {file.name: self._fetch([file], quiet=True)[0] for file in description}
+        converter = Converter(Checkpoint(self._repository.label, paths))
+        shards = [self._files[name] for name in converter.shards(self._files)]
+        type_name = chosen_type or converter.default_type
+        origin = weights.fingerprint(type_name, [(file.name, file.oid) for file in description + shards])
+        if known := self._known(origin):
+            return known
+        # Q8_0 from F32, at just over a quarter, is the least that a conversion writes.
+        fetched = self._fetch(shards, spare=sum(shard.size for shard in shards) // 4)
+        return Weights(weights.convert(self._draft, converter, fetched, type_name), origin)
+
+    def _known(self, origin: str) -> Weights | None:
+        known = weights.made_from(self._draft.store, origin)
+        return known if known and self._draft.keep(known.layer) else None
+
+    def _projector(self, file: RemoteFile) -> Layer:
+        layer = Layer(media.PROJECTOR, file.digest or "", file.size)
+        if file.digest and self._draft.keep(layer):
+            return layer
+        (path,) = self._fetch([file])
+        if read_header(path).architecture != "clip":
+            raise ModelFileError(f"{file.name} of {self._repository.label} is named as a projector, but is not one")
+        if self._repository.cached(file) or not file.digest:
+            return self._draft.add(media.PROJECTOR, Stream.of_file(path), Progress(f"copying {file.name}"))
+        return self._downloads.layer(media.PROJECTOR, file)
+
+    def _preset(self) -> list[Layer]:
+        """A file that cannot be used is left out: it may be there for another program, and the user cannot mend it."""
+        layers = []
+        for name, (media_type, check) in _PRESET_FILES.items():
+            file = self._files.get(name)
+            if file and 0 < file.size <= _MAX_PRESET_BYTES:
+                data = self._fetch([file], quiet=True)[0].read_bytes()
+                try:
+                    check(data.decode())
+                except (Error, RecursionError, ValueError) as error:
+                    self._draft.report(Progress(f"ignoring the repository's {name} file: {error}"))
+                else:
+                    layers.append(self._draft.add_bytes(media_type, data))
+        return layers
+
+    def _fetch(self, files: Sequence[RemoteFile], *, spare: int = 0, quiet: bool = False) -> list[Path]:
+        """Download what the user's cache lacks."""
+        cached = [self._repository.cached(file) for file in files]
+        missing = [file for file, path in zip(files, cached, strict=True) if not path]
+        fetched = iter(self._downloads.fetch(missing, spare=spare, quiet=quiet))
+        return [path or next(fetched) for path in cached]
+
+
+def _check_template(text: str) -> None:
+    from ollama_native.chat.gotemplate import Template
+
+    Template(text)
+    # Go reads Jinja's statements as plain text.
+    if "{%" in text and "%}" in text:
+        raise ValueError("it is Jinja, not a Go template")
+
+
+def _check_params(text: str) -> None:
+    params = json.loads(text)
+    if not isinstance(params, dict):
+        raise ValueError("it is not a JSON object")
+    options.check(params)
+
+
+_PRESET_FILES: Mapping[str, tuple[str, Callable[[str], object]]] = {
+    "template": (media.TEMPLATE, _check_template),
+    "system": (media.SYSTEM, str),
+    "params": (media.PARAMS, _check_params),
+}

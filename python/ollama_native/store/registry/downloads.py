@@ -1,0 +1,149 @@
+"""Brings remote files into a draft. What arrived of the large ones outlives a failed pull, for the next to resume."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from ollama_native.errors import ModelFileError, NetworkError
+from ollama_native.events import Progress
+from ollama_native.store import manifest as media
+from ollama_native.store import workspace
+from ollama_native.store.draft import Draft
+from ollama_native.store.manifest import Layer
+from ollama_native.store.registry.download import Download, RemoteFile, Source
+from ollama_native.store.registry.partial import Partial, recorded
+from ollama_native.store.store import Store
+
+KEPT_S = 7 * 24 * 3600
+# Smaller files take no lock, so that two models do not wait for each other over a licence that they share.
+RESUMABLE_BYTES = 1 << 20
+
+_LOCK_POLL_S = 0.25
+
+
+class Downloads:
+    def __init__(self, source: Source, draft: Draft, locks: ExitStack) -> None:
+        self._source = source
+        self._draft = draft
+        self._locks = locks
+        self._claimed: set[str] = set()
+        self._paths: dict[tuple[str, int], Path] = {}
+
+    def fetch(self, files: Sequence[RemoteFile], *, spare: int = 0, quiet: bool = False) -> list[Path]:
+        """Checked copies, in the draft or among the store's blobs. `spare` bytes of the disk must stay free."""
+        # In one order for all, so that two pulls cannot each hold what the other waits for.
+        for file in sorted(files, key=lambda file: file.oid):
+            if file.size >= RESUMABLE_BYTES and not self._at_hand(file):
+                self._claim(file)
+        missing = {file.oid: file for file in files if not self._at_hand(file)}
+        self._draft.need_room(spare + sum(map(self._bytes_to_come, missing.values())))
+        return [self._fetch(file, quiet) for file in files]
+
+    def layer(self, media_type: str, file: RemoteFile) -> Layer:
+        """Make a layer of a fetched file that has a digest."""
+        layer, path = Layer(media_type, f"sha256:{file.oid}", file.size), self._paths[file.oid, file.size]
+        return layer if path == self._draft.store.blob_path(layer) else self._draft.adopt(media_type, path, file.oid)
+
+    def discard(self) -> None:
+        for oid in self._claimed:
+            shutil.rmtree(_home(self._draft.store) / oid, ignore_errors=True)
+
+    def _at_hand(self, file: RemoteFile) -> Path | None:
+        key = file.oid, file.size
+        if (
+            key not in self._paths
+            and file.digest
+            and self._draft.keep(layer := Layer(media.MODEL, file.digest, key[1]))
+        ):
+            self._paths[key] = self._draft.store.blob_path(layer)
+        return self._paths.get(key)
+
+    def _claim(self, file: RemoteFile) -> None:
+        lock = _lock(self._draft.store, file.oid)
+        while file.oid not in self._claimed:
+            try:
+                self._locks.enter_context(lock.acquire(timeout=_LOCK_POLL_S))
+                self._claimed.add(file.oid)
+            except filelock.Timeout:
+                self._draft.report(Progress(f"waiting for another process to pull {file.name}"))
+
+    def _bytes_to_come(self, file: RemoteFile) -> int:
+        held = recorded(_home(self._draft.store) / file.oid, file.size)
+        return file.size - sum(end - start for start, end in held)
+
+    def _fetch(self, file: RemoteFile, quiet: bool) -> Path:
+        def report(completed: int) -> None:
+            if not quiet:
+                self._draft.report(Progress(f"pulling {file.name}", file.digest, file.size, completed))
+            elif time.monotonic() > impatient_at:
+                self._draft.report(Progress("pulling manifest"))
+
+        impatient_at = time.monotonic() + 1
+        path = self._at_hand(file)
+        if not path:
+            folder = _home(self._draft.store) / file.oid if file.oid in self._claimed else self._draft.new_path()
+            data = self._download(file, folder, report)
+            path = self._paths[file.oid, file.size] = self._draft.new_path(_plain_name(file))
+            try:
+                # The first name stays until the model is stored, in case a later step fails.
+                os.link(data, path)
+            except OSError:
+                shutil.move(data, path)
+        report(file.size)
+        return path
+
+    def _download(self, file: RemoteFile, folder: Path, report: Callable[[int], None]) -> Path:
+        while True:
+            with closing(Partial(folder, file.size)) as partial:
+                resumed = partial.received > 0
+                oid = Download(self._source, file, partial).run(report)
+            if oid == file.oid:
+                return partial.path
+            partial.discard()
+            # If the fault may lie in what an earlier pull left, this one is not to blame.
+            if not resumed:
+                kind = "sha256" if file.digest else "sha1"
+                raise NetworkError(
+                    f"digest mismatch, file must be downloaded again: want {kind}:{file.oid}, got {kind}:{oid}"
+                )
+
+
+@contextmanager
+def downloading(source: Source, draft: Draft) -> Iterator[Downloads]:
+    """Publish the draft within this, so that a pull that waits for the same blob then finds it stored."""
+    _sweep(draft.store)
+    with ExitStack() as locks:
+        downloads = Downloads(source, draft, locks)
+        try:
+            yield downloads
+        except ModelFileError:  # Another try would get the same files.
+            downloads.discard()
+            raise
+        downloads.discard()
+
+
+def _sweep(store: Store) -> None:
+    for folder in _home(store).glob("*"):
+        with suppress(OSError):  # Which includes the timeout of a lock that is held.
+            if time.time() - folder.stat().st_mtime > KEPT_S:
+                with _lock(store, folder.name).acquire(timeout=0):
+                    shutil.rmtree(folder)
+
+
+def _home(store: Store) -> Path:
+    return store.own / "partial"
+
+
+def _lock(store: Store, oid: str) -> filelock.BaseFileLock:
+    return workspace.lock(store, f"partial-{oid}")
+
+
+def _plain_name(file: RemoteFile) -> str:
+    """The server chose the name, so nothing of it may act as a path."""
+    return re.sub(r"[^\w.+-]|^\.", "_", file.name.rpartition("/")[2])[-200:] or "blob"
