@@ -1,4 +1,4 @@
-"""Pulling through the in-process functions and through the server, from a Hub on loopback."""
+"""Pulling through the in-process functions and through the server, from a Hub and a registry on loopback."""
 
 import threading
 
@@ -10,6 +10,7 @@ from tests.formats.checkpoints import tiny_llama
 from tests.processes import PATIENCE_S, python, wait_until
 from tests.server.running import Server
 from tests.store.conftest import hub, start_hub, store  # noqa: F401
+from tests.store.registries import home, registry, steps  # noqa: F401
 
 TINY = "hf.co/me/tiny"
 
@@ -23,7 +24,7 @@ def tiny(hub, store, tmp_path, monkeypatch):  # noqa: F811
 
 
 @pytest.fixture(params=["in process", "server"])
-def client(request, tiny):
+def client(request, tiny, registry):  # noqa: F811
     if request.param == "in process":
         yield ollama_native
     else:
@@ -32,10 +33,10 @@ def client(request, tiny):
 
 
 def test_a_pull_reports_its_steps_and_one_success(client, tiny):
-    steps = list(client.pull(TINY, stream=True))
-    statuses = [step["status"] for step in steps]
+    reports = list(client.pull(TINY, stream=True))
+    statuses = [step["status"] for step in reports]
     assert (statuses[0], statuses[-1], statuses.count("success")) == ("pulling manifest", "success", 1)
-    assert any(step.digest and step.completed == step.total for step in steps)
+    assert any(step.digest and step.completed == step.total for step in reports)
     assert [model.name for model in tiny[1].list()] == [f"{TINY}:latest"]
     assert client.pull(TINY).status == "success"
 
@@ -44,6 +45,19 @@ def test_a_pull_that_fails_raises_and_stores_nothing(client, tiny):
     with pytest.raises((ollama.ResponseError, ollama_native.ResponseError), match="me/other"):
         list(client.pull("hf.co/me/other", stream=True))
     assert tiny[1].list() == []
+
+
+def test_what_was_pushed_is_pulled_back(client, registry):  # noqa: F811
+    name = f"{registry.host}/me/tiny:latest"
+    client.pull(TINY)
+    client.copy(TINY, name)
+    digests = {model.model: model.digest for model in client.list().models}
+    pushed = steps(client.push(name, insecure=True, stream=True))
+    assert (pushed[0], pushed[-2:]) == ("retrieving manifest", ["pushing manifest", "success"])
+    for stored in digests:
+        client.delete(stored)
+    assert client.pull(name, insecure=True).status == "success"
+    assert [(model.model, model.digest) for model in client.list().models] == [(name, digests[name])]
 
 
 def test_a_model_is_pulled_on_first_use(tiny):

@@ -56,7 +56,8 @@ def test_the_server_loads_no_heavy_library():
     with python("import sys, ollama_native.server; print(*sys.modules)") as script:
         modules = set(script.communicate()[0].split())
     assert "starlette" in modules
-    assert not modules & {"numpy", "gguf", "huggingface_hub", "rich", "ollama_native._core"}
+    assert not modules & {"numpy", "gguf", "huggingface_hub", "httpx", "filelock", "rich", "ollama_native._core"}
+    assert not modules & {f"ollama_native.store.{name}" for name in ("creating", "pulling", "showing", "uploads")}
 
 
 def test_the_server_says_what_it_is(server):
@@ -151,7 +152,8 @@ def test_bad_input_is_a_400_in_each_dialect(server):
 
 
 def test_json_is_escaped_as_go_escapes_it(server):
-    assert rb"\u003c\u0026\u003e" in server.post("/api/generate", model="m", think="<&>").content
+    response = server.post("/api/generate", model="m", think="<&>\x85\u2028\u2029")
+    assert rb"\u003c\u0026\u003e\u0085\u2028\u2029" in response.content
 
 
 @pytest.mark.parametrize("chunked", [False, True])
@@ -162,8 +164,10 @@ def test_a_huge_body_is_a_413(server, chunked):
     assert "OLLAMA_NATIVE_MAX_BODY" in response.json()["error"]
 
 
-def test_a_failed_pull_is_an_error_and_leaves_no_process(server):
+@pytest.mark.parametrize(("name", "status"), [("not a name", 400), ("nope", 404)])
+def test_a_failed_pull_is_an_error_and_leaves_no_process(start_server, tmp_path, name, status):
+    server = start_server(OLLAMA_MODELS=str(tmp_path), HOME=str(tmp_path))
     with pytest.raises(ollama.ResponseError) as refusal:
-        server.ollama.pull("not a name")
-    assert refusal.value.status_code == 400
+        server.ollama.pull(name)
+    assert refusal.value.status_code == status
     wait_until(lambda: not server.workers())

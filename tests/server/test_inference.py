@@ -21,11 +21,16 @@ METRICS = {
     "prompt_eval_duration",
     "eval_count",
     "eval_duration",
+    "peak_memory",
 }
 
 
 def raw(prompt, **options):
     return {"model": TEXT_MODEL, "prompt": prompt, "raw": True, "options": {"temperature": 0, **options}}
+
+
+def tokens(server, text, model=TEXT_MODEL, **fields):
+    return server.post("/api/tokenize", model=model, content=text, **fields).json()["tokens"]
 
 
 def complete(server, **fields):
@@ -48,6 +53,7 @@ def test_a_stream_has_ollamas_shape(server):
     assert last.keys() - {"prompt_eval_cached_count"} == {*chunks[0], "done_reason", *METRICS}
     assert (last["model"], last["response"], last["done"], last["done_reason"]) == (TEXT_MODEL, "", True, "length")
     assert last["eval_count"] == 8
+    assert last["peak_memory"] > 10**7
     assert last["total_duration"] >= last["load_duration"] + last["prompt_eval_duration"] + last["eval_duration"]
 
 
@@ -145,6 +151,46 @@ def test_a_cut_prompt_is_reported_or_refused(start_server):
     assert server.post("/api/chat", model=TEXT_MODEL, **long, truncate=False).status_code == 400
 
 
+def test_one_long_prompt_is_cut_by_as_much_as_the_reply_says(server):
+    body = raw(COUNT * 9, num_ctx=128, num_predict=1)
+    refused = server.post("/api/generate", **body, truncate=False)
+    assert (refused.status_code, "exceeds the context length" in refused.json()["error"]) == (400, True)
+    last = server.lines("/api/generate", **body)[-1]
+    assert last["prompt_eval_count"] <= 128
+    assert last["prompt_eval_count"] + last["prompt_truncated_count"] == len(tokens(server, body["prompt"]))
+
+
+def test_a_long_history_loses_its_oldest_whole_turns(server):
+    turns = [{"role": ("user", "assistant")[i % 2], "content": f"Turn {i} says {COUNT[:12]} ok."} for i in range(11)]
+    system = {"role": "system", "content": "Be brief."}
+    body = {"model": TEXT_MODEL, "messages": [system, *turns], "options": {"num_ctx": 128, "num_predict": 1}}
+
+    def rendered(**fields):
+        return server.post("/api/chat", **body, **fields, _debug_render_only=True).json()["_debug_info"]
+
+    cut, whole = (rendered(truncate=truncate)["rendered_template"] for truncate in (True, False))
+    kept = [turn["content"] in cut for turn in turns]
+    assert (system["content"] in cut, kept[0], kept[-1], kept) == (True, False, True, sorted(kept))
+    last = server.lines("/api/chat", **body)[-1]
+    assert last["prompt_eval_count"] == len(tokens(server, cut))
+    assert last["prompt_eval_count"] + last["prompt_truncated_count"] == len(tokens(server, whole))
+
+
+def test_tokens_lead_back_to_their_text_without_a_reload(server):
+    server.ollama.generate(TEXT_MODEL, options={"num_ctx": 128})
+    workers = server.workers()
+    text = "Grüße, 🦙\u2028<|im_end|>"
+    reply = server.post("/api/detokenize", model=TEXT_MODEL, tokens=tokens(server, text))
+    assert (reply.json(), server.workers()) == ({"model": TEXT_MODEL, "content": text}, workers)
+    refused = server.post("/api/detokenize", model=TEXT_MODEL, tokens=[10**6])
+    assert (refused.status_code, "token" in refused.json()["error"]) == (400, True)
+
+
+def test_special_tokens_are_added_unless_that_is_turned_off(server):
+    assert tokens(server, "hello world", model=EMBEDDING_MODEL) == [101, 7592, 2088, 102]
+    assert tokens(server, "hello world", model=EMBEDDING_MODEL, add_special=False) == [7592, 2088]
+
+
 def test_concurrent_requests_each_get_their_own_answer(server):
     def count_on(start):
         prompt = " ".join(f"{number}," for number in range(start, start + 10))
@@ -167,6 +213,21 @@ def test_openai_embeddings_are_the_native_ones(server, encoding):
     reply = server.openai.embeddings.create(model=EMBEDDING_MODEL, input=["the pump", "a valve"], **encoding)
     assert [(item.index, item.embedding) for item in reply.data] == list(enumerate(native.embeddings))
     assert reply.usage.prompt_tokens == native.prompt_eval_count
+
+
+def test_the_older_route_gives_one_vector(server):
+    (vector,) = server.ollama.embed(EMBEDDING_MODEL, "the pump").embeddings
+    assert [server.ollama.embeddings(EMBEDDING_MODEL, text).embedding for text in ("the pump", "")] == [vector, []]
+
+
+def test_a_text_too_long_to_embed_is_reported_or_refused(server):
+    body = {"model": EMBEDDING_MODEL, "input": "pump " * 600}
+    reply = server.post("/api/embed", **body).json()
+    assert (reply["prompt_eval_count"] + reply["prompt_truncated_count"], reply["peak_memory"] > 0) == (602, True)
+    usage = server.post("/v1/embeddings", **body).json()["usage"]
+    assert usage["prompt_tokens_details"] == {"truncated_tokens": reply["prompt_truncated_count"]}
+    assert server.post("/api/embed", **body, truncate=False).status_code == 400
+    assert server.post("/api/embeddings", model=EMBEDDING_MODEL, prompt=body["input"]).status_code == 400
 
 
 def test_what_a_model_cannot_do_is_refused_before_the_stream_starts(server):

@@ -1,17 +1,23 @@
 import json
 import re
 
-import ollama
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ollama_native.errors import Error, InvalidRequestError
 from ollama_native.options import LoadOptions
-from ollama_native.request import Message, ModelSpec, Preset, Request, ToolCall
-from ollama_native.server.openai_bodies import CompletionBody, EmbeddingsBody
-from ollama_native.wire.arguments import as_body
-from ollama_native.wire.bodies import ChatBody, EmbedBody, GenerateBody
+from ollama_native.request import EmbedRequest, Message, ModelSpec, Preset, Question, Request, ToolCall
+from ollama_native.server.openai_bodies import CompletionBody, EmbeddingsBody, RankingBody
+from ollama_native.wire.bodies import (
+    ChatBody,
+    DetokenizeBody,
+    EmbedBody,
+    GenerateBody,
+    OneEmbeddingBody,
+    RerankBody,
+    TokenizeBody,
+)
 from ollama_native.wire.decoding import load_json
 
 HELLO = [{"role": "user", "content": "hi"}]
@@ -73,6 +79,15 @@ def test_alternatives_imply_logprobs(logprobs, top, expected):
     assert call(GenerateBody, prompt="p", logprobs=logprobs, top_logprobs=top).request.top_logprobs == expected
 
 
+@pytest.mark.parametrize("key", ["content", "prompt", "text"])
+def test_the_text_to_tokenise_has_three_names(key):
+    assert call(TokenizeBody, **{key: "a"}, add_special=False).request == Question("tokenize", "a", add_special=False)
+
+
+def test_the_older_embedding_route_never_cuts():
+    assert call(OneEmbeddingBody, prompt="a", truncate=True).request == EmbedRequest(("a",), False, legacy=True)
+
+
 def test_openai_fields_reach_the_request():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
     messages = [
@@ -127,12 +142,19 @@ def test_tool_choice_none_hides_the_tools():
         (GenerateBody, {"format": "yaml"}, "invalid format: 'yaml'"),
         (GenerateBody, {"format": json.loads("[" * 200 + "]" * 200)}, "format: nested more than 100 deep"),
         (GenerateBody, {"width": 64}, "width"),
-        (GenerateBody, {"_debug_render_only": True}, "_debug_render_only"),
         (ChatBody, {"model": ""}, "model is required"),
         (ChatBody, {"messages": ["hi"]}, "messages[0]: input should be an object"),
         (ChatBody, {"messages": [{"content": ["hi"]}]}, "messages[0].content: "),
         (EmbedBody, {"input": {"a": 1}}, "invalid input type"),
         (EmbedBody, {"input": "a", "dimensions": -1}, "dimensions: "),
+        (OneEmbeddingBody, {"prompt": ["a"]}, "prompt: "),
+        (TokenizeBody, {}, "content: field required"),
+        (DetokenizeBody, {"tokens": [1, "2"]}, "tokens[1]: "),
+        (RerankBody, {"documents": ["a"]}, "query: field required"),
+        (RerankBody, {"query": "q"}, "documents: field required"),
+        (RerankBody, {"query": "q", "documents": ["a", {"image": "b"}]}, "documents[1]: "),
+        (RerankBody, {"query": "q", "documents": ["a"], "top_n": -1}, "top_n: "),
+        (RankingBody, {"query": "q", "documents": ["a"], "rank_fields": ["title"]}, "rank_fields[0]: "),
         (EmbeddingsBody, {"input": []}, "invalid input"),
         (EmbeddingsBody, {"input": [7592]}, "send text"),
         (EmbeddingsBody, {"input": "a", "encoding_format": "hex"}, "encoding_format: "),
@@ -179,7 +201,7 @@ def test_a_body_that_is_no_json_object_is_refused(body, message):
         GenerateBody.parse(load_json(body))
 
 
-KINDS = [GenerateBody, ChatBody, EmbedBody, CompletionBody, EmbeddingsBody]
+KINDS = [GenerateBody, ChatBody, EmbedBody, CompletionBody, EmbeddingsBody, RankingBody, TokenizeBody, DetokenizeBody]
 KEYS = st.sampled_from(["role", "content", "type", "function", "name", "stop", "seed", "logit_bias", "num_ctx", "1"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
@@ -192,33 +214,10 @@ VALUES = st.recursive(
 @given(st.sampled_from([(kind, name) for kind in KINDS for name in kind.model_fields]), VALUES)
 def test_any_value_in_any_field_is_accepted_or_the_clients_fault(place, value):
     kind, name = place
+    required = {"messages": HELLO, "prompt": "p", "input": "i", "query": "q", "documents": ["d"], "tokens": [1]}
     try:
-        call(kind, **{"messages": HELLO, "prompt": "p", "input": "i", name: value})
+        call(kind, **{**required, name: value})
         status = 200
     except Error as error:
         status = error.status_code
     assert status in (200, 400, 404)
-
-
-def test_python_arguments_become_what_the_ollama_package_would_send(tmp_path):
-    def add(a: int, b: int = 1):
-        """Add two numbers."""
-
-    picture = tmp_path / "cat.png"
-    picture.write_bytes(b"hi")
-    messages = [
-        ollama.Message(role="user", content="c", images=[ollama.Image(value=b"hi")]),
-        {"role": "user", "images": (picture, str(picture), b"hi", "aGk=")},
-    ]
-    body = as_body({"model": "m", "messages": iter(messages), "options": ollama.Options(seed=3), "tools": [add]})
-    request = ChatBody.parse(body).call().request
-    assert request.messages == (Message("user", "c", images=(b"hi",)), Message("user", images=(b"hi",) * 4))
-    assert request.options == {"seed": 3}
-    function = request.tools[0]["function"]
-    assert (function["name"], function["description"]) == ("add", "Add two numbers.")
-    assert (function["parameters"]["required"], function["parameters"]["properties"]["b"]["type"]) == (["a"], "integer")
-
-
-def test_a_missing_image_file_is_named():
-    with pytest.raises(InvalidRequestError, match=r"cannot read nowhere\.png"):
-        as_body({"model": "m", "images": ["nowhere.png"]})

@@ -22,7 +22,7 @@ def create_app(service: Service) -> Starlette:
         for dialect, table in _DIALECTS
         for path, (method, handler) in table.items()
     ]
-    routes.append(Route("/api/blobs/{digest}", partial(blob, service.store), methods=["HEAD", "POST"]))
+    routes.append(Route("/api/blobs/{digest}", partial(blob, service), methods=["HEAD", "POST"]))
     app = Starlette(routes=[Route("/", _running), *routes], exception_handlers={HTTPException: _no_route})
     app.router.redirect_slashes = False
     return app

@@ -11,21 +11,22 @@ from starlette.responses import Response
 
 from ollama_native.errors import ClosedError, NotFoundError
 from ollama_native.server.endpoint import OLLAMA
+from ollama_native.server.service import Service
 from ollama_native.store.store import Store
 
 # Enough to make the trip to the writing thread cheap beside the hashing.
 _PIECE_BYTES = 2**20
 
 
-async def blob(store: Store, request: Request) -> Response:
+async def blob(service: Service, request: Request) -> Response:
     digest = request.path_params["digest"]
     try:
-        if await asyncio.to_thread(_has, store, digest):
+        if await asyncio.to_thread(_has, service.store, digest):
             return Response()
         if request.method == "HEAD":
             raise NotFoundError(f'blob "{digest}" not found')
-        await _receive(store, digest, _pieces(request))
-    except (ClientDisconnect, asyncio.CancelledError):  # Only a server that is stopping cancels this task.
+        await service.upload(_receive(service.store, digest, _pieces(request)))
+    except ClientDisconnect:
         return OLLAMA.refusal(ClosedError("the upload was cancelled"))
     except Exception as cause:
         return OLLAMA.refusal(cause)

@@ -2,14 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ollama_native.api.models import stored_name
 from ollama_native.api.routes import NOT_PULLED
-from ollama_native.errors import NotFoundError
+from ollama_native.errors import ClosedError, NotFoundError
 from ollama_native.events import Event, Failed, Progress
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.channel import is_last
@@ -61,6 +61,7 @@ class Service:
         self.store = Store()
         self.runtime = Runtime(partial(Worker, loop=asyncio.get_running_loop()))
         self._jobs: set[ChildProcess] = set()
+        self._uploads: set[asyncio.Task[None]] = set()
 
     async def answer(self, call: Call, wording: Format, missing: str) -> Json | Stream:
         """`missing` is the wording of the 404."""
@@ -82,10 +83,22 @@ class Service:
             self._jobs.remove(process)
             process.hang_up()
 
+    async def upload(self, work: Coroutine[Any, Any, None]) -> None:
+        """Wait for `work`, which `close` interrupts, since its client may have stopped sending."""
+        task = asyncio.create_task(work)
+        self._uploads.add(task)
+        task.add_done_callback(self._uploads.remove)
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise ClosedError("shutting down")
+        task.result()
+
     def close(self) -> None:
         """End every request with an error, and every child."""
         for process in self._jobs:
             process.hang_up()
+        for task in self._uploads:
+            task.cancel()
         self.runtime.close()
 
     async def _stream(self, call: Call, wording: Format, missing: str) -> Stream:
@@ -101,7 +114,7 @@ class Service:
         options = call.load_options(spec)
         if options.draft_model:
             spec = await asyncio.to_thread(with_draft, spec, options, partial(self._resolve, missing=NOT_PULLED))
-        with closing(self.runtime.lease(spec, options, call.keep_alive_s)) as lease:
+        with closing(self.runtime.lease(spec, options, call.keep_alive_s, as_loaded=call.as_loaded)) as lease:
             worker = await asyncio.wrap_future(lease.ready)
             call.mark_loaded()
             request = call.request_for(spec)

@@ -191,17 +191,6 @@ class DetokenizeBody(_ModelBody):
         return self._call(Question("detokenize", tokens=tuple(self.tokens)))
 
 
-class PullBody(Body):
-    model: str = ""
-    name: str = ""
-    stream: bool = True
-
-    def source(self) -> str:
-        if not (self.model or self.name):
-            raise InvalidRequestError("model is required")
-        return self.model or self.name
-
-
 def alternatives(logprobs: bool | None, top_logprobs: int) -> int | None:
     """`Request.top_logprobs`. Asking for alternatives implies `logprobs`, unless that is false."""
     if not 0 <= top_logprobs <= _MOST_LOGPROBS:

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ollama_native import settings
 from ollama_native.options import LoadOptions
-from ollama_native.request import AnyRequest, ModelSpec, Request
-from ollama_native.wire.hosted import local_name
+from ollama_native.request import AnyRequest, ModelSpec, Question, Request
 
 
 @dataclass
@@ -25,20 +23,18 @@ class Call:
     top_n: int | None = None
     """How many of the best documents a reranking returns. `None` is all."""
     return_documents: bool = False
-    name: str = field(init=False)
-    """The model to look for: `model` without a `:local`."""
-
-    def __post_init__(self) -> None:
-        self.name = local_name(self.model)
 
     @property
     def unloads(self) -> bool:
         return self.request is None and self.keep_alive_s == 0
 
+    @property
+    def as_loaded(self) -> bool:
+        """Whether the model will do with any options. Counting tokens between two chats must not cost two reloads."""
+        return isinstance(self.request, Question)
+
     def load_options(self, spec: ModelSpec) -> LoadOptions:
-        options = LoadOptions.of(spec.preset.options, self.options)
-        # Or a client that spells out the default window and one that does not would reload the model in turns.
-        return replace(options, num_ctx=options.num_ctx or settings.context_length())
+        return LoadOptions.of(spec.preset.options, self.options)
 
     def request_for(self, spec: ModelSpec) -> AnyRequest | None:
         """Names that share weights share a loaded model, so the name's preset travels with the request."""

@@ -42,9 +42,6 @@ class Format(ABC):
         return {key: value for key, value in metrics.items() if value}
 
 
-StreamFormat = Format
-
-
 class _TextFormat(Format):
     def chunks(self, event: Event) -> list[Json]:
         return [self._reply(event, {"done": False}) if isinstance(event, Text) else self.whole([event])]
