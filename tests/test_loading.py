@@ -67,8 +67,9 @@ def test_a_file_that_cannot_run_says_why(tmp_path, architecture, message):
 
 
 def test_a_model_that_does_not_fit_says_what_to_lower(text_gguf, monkeypatch):
-    monkeypatch.setattr(machine, "available_memory", lambda: 250_000_000)
-    with pytest.raises(NotEnoughMemoryError, match=r"14\d MB for weights.* 250 MB is available; lower num_ctx"):
+    monkeypatch.setattr(machine, "available_memory", lambda: 300_000_000)
+    monkeypatch.setattr(machine, "spare_swap", lambda: 0)
+    with pytest.raises(NotEnoughMemoryError, match=r"14\d MB for weights.* 300 MB is available; lower num_ctx"):
         Model(text_gguf, num_ctx=8192, num_gpu=0)
     Model(text_gguf, num_ctx=512, num_gpu=0).close()
 
@@ -145,6 +146,22 @@ def test_a_containers_memory_limit_binds(tmp_path):
     files = {
         "proc/self/cgroup": "0::/",
         "sys/fs/cgroup/memory.max": "900",
-        "sys/fs/cgroup/memory.stat": "anon 200\nfile 600",
+        "sys/fs/cgroup/memory.stat": "anon 200\nfile 600\nshmem 50",
     }
-    assert machine.available_memory(write_tree(tmp_path, files)) == 700
+    assert machine.available_memory(write_tree(tmp_path, files)) == 650
+    assert machine.spare_swap(tmp_path) == 0
+
+
+def test_the_peak_outlasts_the_memory_and_is_not_the_parents():
+    script = """
+        from ollama_native import machine
+        before = machine.peak_memory()
+        data = b"x" * 50_000_000
+        held = machine.private_memory()
+        del data
+        print(before, held - machine.private_memory(), machine.peak_memory())
+    """
+    before, freed, peak = map(int, python(script).communicate()[0].split())
+    assert before < 50e6
+    assert freed == pytest.approx(50e6, rel=0.05)
+    assert peak - before == pytest.approx(50e6, rel=0.1)

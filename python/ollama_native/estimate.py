@@ -69,10 +69,10 @@ class Estimate:
         return self.needs.get(device, Need()).total
 
     def check(self, available: Mapping[str, int] | None = None) -> None:
-        """Raise `NotEnoughMemoryError` unless it fits in `available`, or else in what is free, with swap."""
-        for device, need in self.needs.items():
-            room = max(0, (available or self.free)[device]) + self.swap_bytes * (device == CPU)
-            if need.total > room:
+        """Raise `NotEnoughMemoryError` unless it fits on each device of `available`, or else of `free`, with swap."""
+        for device, free in (available or self.free).items():
+            room = max(0, free) + self.swap_bytes * (device == CPU)
+            if self.on(device) > room:
                 raise NotEnoughMemoryError(self._shortage(device, room))
 
     def _shortage(self, device: str, room: int) -> str:

@@ -37,7 +37,8 @@ def spare_swap(root: Path = Path("/")) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # psutil warns of counters that some sandboxes lack, and that we do not read.
         swap = psutil.swap_memory().free
-    return max(0, min([swap, *(left - available_memory(root) for left in _left_in_groups(root))]))
+    unused = psutil.virtual_memory().available
+    return max(0, min([swap, *(left - unused for left in _left_in_groups(root))]))
 
 
 def private_memory(pid: int | None = None) -> int:

@@ -2,12 +2,16 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from ollama_native.errors import ClosedError, NotEnoughMemoryError
 from ollama_native.estimate import CPU
+from ollama_native.runtime.leases import Runtime
 from tests.processes import PATIENCE_S, wait_until
+from tests.runtime.fakes import estimate, spec
 from tests.runtime.machines import LARGE, SIZE, SMALL, host_of
 
 
@@ -131,6 +135,24 @@ def test_only_models_on_the_device_that_is_short_go(machine):
     for name in "abc":
         machine.use(name)
     assert machine.names() == ["a", "c"]
+
+
+@pytest.mark.parametrize("grown_by", ["model", "owner"])
+def test_in_one_process_unloading_shows_whose_the_memory_was(monkeypatch, grown_by):
+    held = {"model": 0, "owner": 0}
+    monkeypatch.setattr("ollama_native.machine.private_memory", lambda: sum(held.values()))
+    monkeypatch.setattr("ollama_native.machine.available_memory", lambda: 3 * SIZE - sum(held.values()))
+
+    def load(spec, options, make_room):
+        make_room(estimate(spec.name, {CPU: 2 * SIZE}, {CPU: 3 * SIZE - sum(held.values())}))
+        return SimpleNamespace(close=lambda: held.update(model=0))
+
+    with closing(Runtime(load)) as runtime:
+        with closing(runtime.lease(spec("first"), SMALL)) as lease:
+            host_of(lease)
+            held[grown_by] = 2 * SIZE
+        error = runtime.lease(spec("second"), SMALL).ready.exception(PATIENCE_S)
+    assert isinstance(error, NotEnoughMemoryError) if grown_by == "owner" else error is None
 
 
 def test_swap_lets_one_model_run_but_keeps_no_other(machine):

@@ -18,7 +18,7 @@ from typing import Generic, TypeVar
 
 from ollama_native import machine, settings
 from ollama_native.errors import BusyError, ClosedError
-from ollama_native.estimate import Estimate, MakeRoom
+from ollama_native.estimate import CPU, Estimate, MakeRoom
 from ollama_native.events import Host
 from ollama_native.options import LoadOptions
 from ollama_native.request import ModelSpec
@@ -194,13 +194,15 @@ class Runtime(Generic[H]):
             dry_run.close()
             while hosts := self._next_evicted(allowance, slot, lease.setup):
                 _close(hosts)
+            if allowance.in_doubt:
+                estimate.check({CPU: machine.available_memory()})
             granted.append((estimate, machine.private_memory()))
 
         with ExitStack() as dry_run:
             dry_run.enter_context(self._measuring)
             host = self._load_host(lease.spec, lease.setup.options, make_room)
         ((estimate, before),) = granted
-        return Tenant(host, estimate, machine.private_memory() - before)
+        return Tenant(host, estimate, before)
 
     def _next_evicted(self, allowance: Allowance, wanted: Slot[H], setup: Setup) -> list[H]:
         """Hosts to close, or none once there is room. Busy models that are in the way are left to finish."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Generic, Protocol, TypeVar, runtime_checkable
 
-from ollama_native import settings
+from ollama_native import machine, settings
 from ollama_native.estimate import CPU, Estimate
 from ollama_native.events import Host
 
@@ -24,26 +25,32 @@ class Separate(Protocol):
 class Tenant(Generic[H]):
     """A loaded model and its claim on memory."""
 
-    def __init__(self, host: H, estimate: Estimate, growth_bytes: int) -> None:
-        """`growth_bytes` is what the load added to this process."""
+    def __init__(self, host: H, estimate: Estimate, before_bytes: int) -> None:
+        """Made as the load ends. `before_bytes` is the private memory of this process when it began."""
         self.host = host
         self.estimate = estimate
-        self._growth_bytes = max(0, growth_bytes)
+        self._before_bytes = before_bytes
+        self._after_bytes = machine.private_memory()
         self._process = host if isinstance(host, Separate) else None
 
     @property
     def alive(self) -> bool:
         return self._process is None or self._process.alive
 
-    def taken(self, device: str) -> int:
-        """The part of its claim that the device no longer counts as free.
+    def taken(self, device: str) -> tuple[int, int]:
+        """The least and the most of its claim that the device no longer counts as free.
 
-        The rest looks free and is not: mapped weights, and buffers that no request has yet touched.
+        The rest looks free and is not: mapped weights, and cache and buffers that no request has yet touched.
         """
         claim = self.estimate.on(device)
         if device != CPU:
-            return claim
-        return min(claim, self._process.private_bytes() if self._process else self._growth_bytes)
+            return claim, claim
+        if self._process:
+            sizes = [self._process.private_bytes()]
+        else:
+            # What this process has gained since the load may be the model's, or its owner's.
+            sizes = [size - self._before_bytes for size in (self._after_bytes, machine.private_memory())]
+        return min(claim, max(0, min(sizes))), min(claim, max(0, *sizes))
 
 
 @dataclass(frozen=True)
@@ -53,17 +60,22 @@ class Allowance:
     models: int
     bytes: Mapping[str, int]
     """By device."""
+    in_doubt: bool
+    """Only unloading the others can show whether it fits."""
 
     @classmethod
     def beside(cls, estimate: Estimate, tenants: Sequence[Tenant[Host]]) -> "Allowance":
         """Raises `NotEnoughMemoryError` for a model that would not fit even alone."""
-        whole = {
-            device: free + sum(tenant.taken(device) for tenant in tenants) for device, free in estimate.free.items()
-        }
-        estimate.check(whole)
+        least, most = dict(estimate.free), dict(estimate.free)
+        for tenant, device in product(tenants, estimate.free):
+            low, high = tenant.taken(device)
+            least[device] += low
+            most[device] += high
+        estimate.check(most)
         # Swap lets one model run that otherwise could not. It is no reason to keep others.
-        left = {device: max(0, whole[device] - estimate.on(device)) for device in whole if estimate.on(device)}
-        return cls(settings.max_loaded_models(gpus=len(whole) - 1) - 1, left)
+        left = {device: max(0, least[device] - estimate.on(device)) for device in least if estimate.on(device)}
+        in_doubt = least[CPU] < min(estimate.on(CPU), most[CPU])
+        return cls(settings.max_loaded_models(gpus=len(least) - 1) - 1, left, in_doubt)
 
     def excess(self, tenants: Iterable[Tenant[H]]) -> list[Tenant[H]]:
         """Those that must go, taken from the front. One stays if it holds nothing that is short."""
