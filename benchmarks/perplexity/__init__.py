@@ -13,6 +13,8 @@ Text
 Comparison
     Each side runs in a process of its own, upstream's with `OLLAMA_NATIVE_KERNELS=off`, on the same tokens. The
     difference of the two losses is taken token by token, which cancels the text's own variation. Its standard error
-    comes from the means of runs of 32 tokens, since neighbours are not independent. The exit status is 1 if any type
-    differs by more than 0.5%.
+    comes from the means of runs of 32 tokens, since neighbours are not independent. The exit status is 1 if ours is
+    more than 0.5% higher for any type.
+
+    Upstream rounds activations too, so a third run gives it the same weights as F32, which leaves them unrounded.
 """

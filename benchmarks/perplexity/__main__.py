@@ -5,6 +5,7 @@ import platform
 import sys
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from benchmarks.perplexity import files, scoring
 from benchmarks.perplexity.comparison import compare
@@ -15,8 +16,8 @@ from ollama_native.native import core
 
 _TOLERANCE = 0.005
 _HEAD = """\
-| Type | Model | Weights of that type | Tokens | Upstream | Ours | Change | Standard error |
-| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |"""
+| Type | Model | Weights of that type | Tokens | Upstream | Ours | Change | Standard error | Unrounded | Change from it |
+| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: | ---: |"""
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -41,10 +42,15 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 def measure(type_name: str, kernels: str, windows: int | None) -> tuple[str, float]:
     """A row of the table, and the change in it."""
     subject, gguf = files.SUBJECTS[type_name], files.gguf(type_name)
-    found = compare(*(scoring.score_apart(gguf, windows or subject.windows, side) for side in (kernels, "off")))
+    score = partial(scoring.score_apart, windows=windows or subject.windows)
+    ours = score(gguf, kernel_set=kernels)
+    found = compare(ours, score(gguf, kernel_set="off"))
+    with files.as_floats(gguf) as floats:
+        exact = compare(ours, score(floats, kernel_set="off"))
     row = (
         f"| {type_name} | {subject.title} | {files.share_of_type(gguf, type_name):.0%} | {found.tokens:,} "
-        f"| {found.upstream:.3f} | {found.ours:.3f} | {found.change:+.2%} | {found.standard_error:.2%} |"
+        f"| {found.upstream:.3f} | {found.ours:.3f} | {found.change:+.2%} | {found.standard_error:.2%} "
+        f"| {exact.upstream:.3f} | {exact.change:+.2%} |"
     )
     return row, found.change
 
@@ -65,7 +71,7 @@ def run(arguments: argparse.Namespace) -> list[str]:
         for type_name in arguments.types:
             row, change = measure(type_name, arguments.kernels, arguments.windows)
             show(row)
-            if not abs(change) <= _TOLERANCE:  # also true of NaN
+            if not change <= _TOLERANCE:  # also true of NaN
                 beyond.append(type_name)
     return beyond
 
@@ -82,7 +88,7 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     if beyond:
-        print(f"More than {_TOLERANCE:.1%} from upstream: {', '.join(beyond)}", file=sys.stderr)
+        print(f"More than {_TOLERANCE:.1%} above upstream: {', '.join(beyond)}", file=sys.stderr)
     return 1 if beyond else 0
 
 

@@ -2,8 +2,11 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.race import models
 from benchmarks.race.tools import ROOT
@@ -43,6 +46,15 @@ def gguf(type_name: str) -> Path:
         core.quantize(source, draft, _RECIPES.get(type_name, type_name), pure=True)
         draft.replace(path)
     return path
+
+
+@contextmanager
+def as_floats(path: Path) -> Iterator[Path]:
+    """The same rounded weights in F32, with which llama.cpp does not round activations."""
+    with TemporaryDirectory(dir=OUTPUT) as folder:
+        floats = Path(folder) / path.name
+        core.quantize(path, floats, "F32", pure=True, requantize=True)
+        yield floats
 
 
 def share_of_type(path: Path, type_name: str) -> float:

@@ -13,14 +13,14 @@ struct Device {
     std::string name;
     std::string description;
     bool is_gpu;
-    size_t free_bytes;
+    size_t free_bytes, total_bytes;
 };
 
 Device describe(ggml_backend_dev_t device) {
     ggml_backend_dev_props props;
     ggml_backend_dev_get_props(device, &props);
     const bool is_gpu = props.type == GGML_BACKEND_DEVICE_TYPE_GPU || props.type == GGML_BACKEND_DEVICE_TYPE_IGPU;
-    return {props.name, props.description, is_gpu, props.memory_free};
+    return {props.name, props.description, is_gpu, props.memory_free, props.memory_total};
 }
 
 std::vector<Device> devices() {
@@ -111,7 +111,8 @@ void bind_model(py::module_& module) {
         .def_readonly("name", &Device::name)
         .def_readonly("description", &Device::description)
         .def_readonly("is_gpu", &Device::is_gpu)
-        .def_readonly("free_bytes", &Device::free_bytes);
+        .def_readonly("free_bytes", &Device::free_bytes)
+        .def_readonly("total_bytes", &Device::total_bytes);
     module.def("devices", devices, WithoutGil());
     module.def("architectures", architectures, "The values of `general.architecture` that can be loaded.");
 

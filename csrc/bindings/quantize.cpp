@@ -48,7 +48,7 @@ std::vector<std::string> type_names() {
 }
 
 void quantize(const std::filesystem::path& source, const std::filesystem::path& target, const std::string& type_name,
-              int n_threads, bool pure) {
+              int n_threads, bool pure, bool requantize) {
     const auto type = std::find_if(kTypes.begin(), kTypes.end(), [&](auto& each) { return each.first == type_name; });
     if (type == kTypes.end()) {
         throw std::invalid_argument("unknown quantisation type " + type_name);
@@ -62,6 +62,7 @@ void quantize(const std::filesystem::path& source, const std::filesystem::path& 
     params.ftype = type->second;
     params.nthread = n_threads;
     params.pure = pure;
+    params.allow_requantize = requantize;
     params.max_buf_size = kBufferBytes;
     Guard guard;
     if (llama_model_quantize(source.u8string().c_str(), target.u8string().c_str(), &params) != 0) {
@@ -74,9 +75,10 @@ void quantize(const std::filesystem::path& source, const std::filesystem::path& 
 void bind_quantize(py::module_& module) {
     module.def("quantization_types", type_names);
     module.def("quantize", quantize, "source"_a, "target"_a, "type_name"_a, "n_threads"_a = 0, py::kw_only(),
-               "pure"_a = false, WithoutGil(),
+               "pure"_a = false, "requantize"_a = false, WithoutGil(),
                "Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.\n\n"
-               "A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one.");
+               "A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one. "
+               "With `requantize`, the source may be quantised already.");
 }
 
 }  // namespace ollama_native

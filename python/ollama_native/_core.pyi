@@ -26,6 +26,9 @@ class Device:
     @property
     def name(self) -> str:
         ...
+    @property
+    def total_bytes(self) -> int:
+        ...
 class Model:
     """
     The weights and vocabulary of a GGUF file, or of its parts in order.
@@ -273,11 +276,11 @@ def projector_inputs(path: os.PathLike | str | bytes) -> list[str]:
     """
 def quantization_types() -> list[str]:
     ...
-def quantize(source: os.PathLike | str | bytes, target: os.PathLike | str | bytes, type_name: str, n_threads: typing.SupportsInt | typing.SupportsIndex = 0, *, pure: bool = False) -> None:
+def quantize(source: os.PathLike | str | bytes, target: os.PathLike | str | bytes, type_name: str, n_threads: typing.SupportsInt | typing.SupportsIndex = 0, *, pure: bool = False, requantize: bool = False) -> None:
     """
     Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.
     
-    A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one.
+    A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one. With `requantize`, the source may be quantised already.
     """
 def set_verbose(verbose: bool) -> None:
     """
