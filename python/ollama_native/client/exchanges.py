@@ -105,7 +105,7 @@ class _ModelExchange(Exchange):
             runtime.unload(spec)
             self._post(None)
             return
-        lease = runtime.lease(spec, call.load_options(spec), call.keep_alive_s)
+        lease = runtime.lease(spec, call.load_options(spec), call.keep_alive_s, as_loaded=call.as_loaded)
         self._on_close(lease.close)
         lease.ready.add_done_callback(lambda _: self._post(Step(partial(self._submit, lease, spec))))
 

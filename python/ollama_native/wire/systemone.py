@@ -52,7 +52,7 @@ _BY_TYPE = Field(discriminator="type")
 SystemOneQuestion: TypeAlias = Annotated[
     SystemOneChoiceQuestion | SystemOneNoulQuestion | SystemOneScoreQuestion, _BY_TYPE
 ]
-SystemOneAnswer: TypeAlias = Annotated[SystemOneChoiceAnswer | SystemOneNoulAnswer | SystemOneScoreAnswer, _BY_TYPE]
+SystemOneAnswer: TypeAlias = Annotated[SystemOneNoulAnswer | SystemOneChoiceAnswer | SystemOneScoreAnswer, _BY_TYPE]
 
 
 class SystemOneRequest(Record):
