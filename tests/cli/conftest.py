@@ -1,14 +1,22 @@
-"""A store of variants of the real text model, and a Hub on loopback that offers it."""
+"""A store of variants of the real text model, and servers on loopback: ours, a scripted one and a Hub."""
 
 import hashlib
+import io
 import json
+import os
+import shutil
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from subprocess import CompletedProcess
 
 import pytest
 
+from ollama_native.cli import main
 from ollama_native.store import Modelfile, Store, create
+from tests.cli.processes import started
+from tests.cli.scripted import Scripted
 
 RAW = "TEMPLATE {{ .Prompt }}\n"
 VARIANTS = {
@@ -29,6 +37,72 @@ def variants(text_gguf, tmp_path_factory):
         (folder / "Modelfile").write_text(f"FROM {text_gguf}\nPARAMETER temperature 0\n{lines}\n")
         create(name, Modelfile.read(folder / "Modelfile"), Store(folder / "store"))
     return {"OLLAMA_MODELS": folder / "store"}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Keys and history are written here."""
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+def linked_copy(variants, store):
+    shutil.copytree(variants["OLLAMA_MODELS"] / "blobs", store / "blobs", copy_function=os.link)
+    shutil.copytree(variants["OLLAMA_MODELS"] / "manifests", store / "manifests")
+    return Store(store)
+
+
+@pytest.fixture(scope="package")
+def server(variants, tmp_path_factory):
+    """The address of a real server, and its store, which starts with the variants."""
+    folder = tmp_path_factory.mktemp("served")
+    store = linked_copy(variants, folder / "store")
+    with started("serve", OLLAMA_HOST="127.0.0.1:0", OLLAMA_MODELS=store.root, HOME=folder) as process:
+        yield process.stderr.readline().decode().split()[-1], store
+
+
+@pytest.fixture
+def served(server, empty_store, monkeypatch):
+    """Commands go to the server, whose store this is. Their own is empty."""
+    monkeypatch.setenv("OLLAMA_HOST", server[0])
+    return server[1]
+
+
+@pytest.fixture(params=["in process", "served"])
+def store(request, variants, empty_store):
+    """The store that commands change, once without a server and once with one."""
+    return request.getfixturevalue("served") if request.param == "served" else linked_copy(variants, empty_store)
+
+
+@pytest.fixture
+def scripted(empty_store, monkeypatch):
+    with Scripted() as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.host)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Runs a command in the tests' own process, which spares it the imports."""
+
+    class Kept(io.StringIO):
+        def close(self):
+            """A failing command closes its output."""
+
+    def run(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "argv", ["ollama-native", *map(str, arguments)])
+            patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO()))
+            patch.setattr(sys, "stdout", Kept())
+            patch.setattr(sys, "stderr", Kept())
+            with pytest.raises(SystemExit) as end:
+                main()
+            return CompletedProcess(arguments, end.value.code, sys.stdout.getvalue(), sys.stderr.getvalue())
+
+    return run
 
 
 class Hub(ThreadingHTTPServer):

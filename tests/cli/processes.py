@@ -10,8 +10,6 @@ import sys
 import termios
 from contextlib import contextmanager
 
-import psutil
-
 COMMAND = (sys.executable, "-m", "ollama_native")
 TIMEOUT_S = 120
 CTRL_C = "\x03"
@@ -47,14 +45,20 @@ def run(*arguments, stdin="", cwd=None, **variables):
 
 def output(*arguments, **how):
     """The standard output of a command that must succeed."""
-    result = run(*arguments, **how)
+    return output_of(run(*arguments, **how))
+
+
+def output_of(result):
     assert result.returncode == 0, result.stderr
     return result.stdout
 
 
 def failure(*arguments, **how):
     """The message of a command that must fail in one line. Only the steps that it got through may come first."""
-    result = run(*arguments, **how)
+    return failure_of(run(*arguments, **how))
+
+
+def failure_of(result):
     assert (result.returncode, result.stdout) == (1, ""), result.stderr
     *steps, last = result.stderr.splitlines()
     assert last.startswith("Error: "), result.stderr
@@ -74,7 +78,8 @@ def started(*arguments, **variables):
 
 
 def visible(text):
-    """Without colours and cursor movements."""
+    """Without colours, cursor movements and the spinner."""
+    text = re.sub(r"\r[⠀-⣿] |\r {4}\r", "", text)
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text).replace("\r\n", "\n")
 
 
@@ -105,11 +110,6 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._keyboard, keys.encode())
-
-    def wait_until_blocked(self):
-        """Python's readline misses a signal that comes between echoing a key and waiting for the next."""
-        while psutil.Process(self._process.pid).status() == psutil.STATUS_RUNNING:
-            os.sched_yield()
 
     def read_until(self, text):
         """What was printed since the last read, up to and including `text`."""

@@ -10,10 +10,11 @@ import pytest
 from ollama_native import __version__
 from ollama_native.store import Store
 from tests.cli.conftest import VARIANTS
-from tests.cli.processes import COMMAND, CTRL_C, Terminal, output, run, started, visible
+from tests.cli.processes import COMMAND, CTRL_C, Terminal, failure_of, output, output_of, run, started, visible
 from tests.models import COUNT
 
 REMOTE = "hf.co/someone/something"
+HEAVY = {"ollama_native._core", "numpy", "httpx", "pydantic", "starlette", "rich.console", "prompt_toolkit"}
 
 
 @pytest.mark.parametrize("flag", ["--version", "-v"])
@@ -22,15 +23,36 @@ def test_version(flag):
 
 
 def test_no_arguments_list_the_commands():
-    assert re.findall(r"^  ([a-z]+) ", output(), re.MULTILINE) == ["run", "pull", "create", "list", "serve"]
+    listed = re.findall(r"^  ([a-z]+)  ", output(), re.MULTILINE)
+    assert " ".join(listed) == "run serve create show list ps stop pull push cp rm export import help"
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["run", "-h"], ["list"]])
-def test_quick_commands_import_nothing_heavy(arguments, empty_store):
+def test_help_takes_a_command(command):
+    assert "--keepalive" in output_of(command("help", "run"))
+    assert "No such command" in failure_of(command("help", "frobnicate"))
+
+
+@pytest.mark.parametrize("words", [["signin"], ["signout"], ["launch", "claude", "--model", "m", "--", "-x"]])
+def test_ollamas_hosted_commands_say_that_they_are_not_ours(words, command):
+    assert "not part of ollama-native" in failure_of(command(*words))
+
+
+def imported_by(*arguments):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments]
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
+
+
+def test_list_needs_neither_a_parser_nor_a_client_library(store):
+    imported = imported_by("list", "count")
+    assert "ollama_native.cli.listing" in imported
+    assert not {"typer", *HEAVY} & imported
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "-h"]])
+def test_quick_commands_import_nothing_heavy(arguments, empty_store):
+    imported = imported_by(*arguments)
     assert "typer" in imported
-    assert not {"ollama_native._core", "numpy", "httpx", "starlette", "rich.console"} & set(imported)
+    assert not HEAVY & imported
 
 
 def test_an_empty_store_lists_only_the_heading_and_is_not_created(empty_store):

@@ -33,7 +33,7 @@ def modelfile(folder, text):
         (["run"], "MODEL"),
         (["run", "model", "--frobnicate"], "--frobnicate"),
         (["run", "model", "--dimensions", "many"], "--dimensions"),
-        (["run", "nothing", "hello"], "'nothing' not found"),
+        (["run", "nothing", "hello"], "pull model manifest"),
         (["run", "missing.gguf", "hello"], "missing.gguf"),
         (["create", "mine", "-f", "missing"], "missing"),
         (["pull", "not a name"], "invalid model name"),

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from tests.cli.chats import chat
 from tests.cli.processes import failure, output, run
-from tests.cli.test_conversation import chat, say
 from tests.grammar.schemas import record
 from tests.models import EMBEDDING_MODEL
 
@@ -22,8 +22,8 @@ def test_json_that_is_cut_short_gets_a_note(variants):
 
 
 def test_every_reply_of_a_chat_follows_the_format(variants):
-    with chat("brief", variants, "--format", SCHEMA) as terminal:
-        assert [list(json.loads(say(terminal, line))) for line in ("France?", "Italy?")] == [["capital"]] * 2
+    with chat("brief", "--format", SCHEMA, **variants) as terminal:
+        assert [list(json.loads(terminal.say(line))) for line in ("France?", "Italy?")] == [["capital"]] * 2
 
 
 @pytest.mark.parametrize(

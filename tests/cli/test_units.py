@@ -14,6 +14,13 @@ def test_sizes_are_decimal(count, text):
 
 
 @pytest.mark.parametrize(
+    ("number", "text"), [(999, "999"), (22_700, "23K"), (134_515_008, "134.52M"), (7 * 10**9, "7B"), (1.71e9, "1.7B")]
+)
+def test_parameter_counts(number, text):
+    assert units.count(number) == text
+
+
+@pytest.mark.parametrize(
     ("seconds", "text"),
     [
         (0.4, "Less than a second ago"),

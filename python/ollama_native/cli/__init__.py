@@ -13,11 +13,11 @@ from ollama_native.errors import Error
 # Without flags these need no parser, and importing Typer takes longer than all that `list` does.
 # Each has its module, its function and the most arguments that it takes.
 _DIRECT = {
-    "list": ("cli.listing", "print_stored", 1),
-    "ls": ("cli.listing", "print_stored", 1),
-    "ps": ("cli.listing", "print_running", 1),
-    "serve": ("server", "serve", 0),
-    "start": ("server", "serve", 0),
+    "list": ("listing", "print_stored", 1),
+    "ls": ("listing", "print_stored", 1),
+    "ps": ("listing", "print_running", 1),
+    "serve": ("serving", "serve", 0),
+    "start": ("serving", "serve", 0),
 }
 
 
@@ -39,7 +39,7 @@ def _dispatch(words: list[str]) -> int:
     if words and words[0] in _DIRECT and not any(word.startswith("-") for word in words):
         module, function, most = _DIRECT[words[0]]
         if len(words) - 1 <= most:
-            getattr(import_module(f"ollama_native.{module}"), function)(*words[1:])
+            getattr(import_module(f"{__name__}.{module}"), function)(*words[1:])
             return 0
     from ollama_native.cli.commands import parse_and_run
 

@@ -105,9 +105,9 @@ def serve() -> None:
 
     OLLAMA_HOST sets the address (127.0.0.1:11434), and OLLAMA_MODELS the store (~/.ollama/models).
     """
-    from ollama_native import server
+    from ollama_native.cli import serving
 
-    server.serve()
+    serving.serve()
 
 
 @app.command()

@@ -11,6 +11,7 @@ from ollama_native import settings
 from ollama_native.client import probe
 from ollama_native.client.address import base_url
 from ollama_native.client.transport import Json, Transport
+from ollama_native.errors import NetworkError
 
 
 class Connection:
@@ -59,9 +60,13 @@ class Connection:
 
     def models(self, route: str) -> list[Json]:
         """The entries of "tags" or "ps", with at least the fields that the tables show."""
-        if self.url:
-            return self.ask(route).get("models") or []
-        return _stored() if route == "tags" else []
+        if not self.url:
+            return _stored() if route == "tags" else []
+        models = self.ask(route).get("models") or []
+        wanted = {"name", "digest", "size", "modified_at" if route == "tags" else "expires_at"}
+        if not isinstance(models, list) or not all(isinstance(each, dict) and wanted <= set(each) for each in models):
+            raise NetworkError(f"the reply is no list of models; is {self.url} an Ollama server?")
+        return models
 
 
 def is_this_machine(host: str) -> bool:

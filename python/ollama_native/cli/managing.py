@@ -5,6 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
+from ollama_native import settings
 from ollama_native.cli.connection import Connection
 from ollama_native.cli.terminal import print_note, reason
 from ollama_native.client.transport import Json, Report
@@ -47,7 +48,8 @@ def push(name: str, *, insecure: bool) -> None:
     with Connection.find() as connection, terminal_progress(plain=True) as show:
         follow(connection, "push", {"model": name, "insecure": insecure}, show)
     pushed = Name.parse(name)
-    place = f"https://ollama.com/{pushed}".removesuffix(":latest") if pushed.host == DEFAULT_HOST else pushed
+    at_ollama = pushed.host == DEFAULT_HOST and not settings.text("OLLAMA_NATIVE_REGISTRY")
+    place = f"https://ollama.com/{pushed}".removesuffix(":latest") if at_ollama else pushed
     print(f"\nYou can find your model at:\n\n\t{place}", flush=True)
 
 

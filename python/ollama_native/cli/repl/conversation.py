@@ -32,7 +32,7 @@ class Conversation:
         if target.embeds:
             raise InvalidRequestError(f"{target.name} is an embedding model, and cannot chat")
         target.load(self.preferences)
-        self.target, self.messages = target, []
+        self.target, self.system, self.messages = target, None, []
         for message in self._stored_messages():
             if message["role"] == "user":
                 print_model_text(f">>> {message['content']}")
@@ -75,10 +75,10 @@ class Conversation:
         body = {"model": name, "from": self.target.name, "without": without, **changes}
         with Spinner():
             managing.follow(self.target.connection, "create", body, lambda _: None)
-        # Saved under its own name, the model now holds these messages, and they must not be sent twice.
+        # Saved under its own name, the model now holds all this, which must not be sent twice.
         self.target.description = self.target.call("show", {})
         if self._stored_messages() != stored:
-            self.messages = []
+            self.system, self.messages = None, []
 
     def _on_file(self, file: Path) -> Modelfile:
         return Modelfile(str(file), system=self.system, parameters=options.check(self.preferences.options))

@@ -12,7 +12,6 @@ from prompt_toolkit.filters import is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
-from ollama_native import settings
 from ollama_native.cli.repl.history import History
 from ollama_native.cli.terminal import print_error
 from ollama_native.errors import Error
@@ -96,8 +95,8 @@ def _keys() -> KeyBindings:
 
 
 def _edited(text: str) -> str:
-    editor = settings.text("OLLAMA_EDITOR") or os.environ.get("VISUAL") or os.environ.get("EDITOR")
-    editor = editor or ("notepad" if os.name == "nt" else "vi")
+    chosen = (os.environ.get(name, "").strip() for name in ("OLLAMA_EDITOR", "VISUAL", "EDITOR"))
+    editor = next(filter(None, chosen), "notepad" if os.name == "nt" else "vi")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "message.txt")
         path.write_text(text, "utf-8", errors="replace")
