@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from ollama_native.errors import Error, InvalidRequestError, ModelFileError, Not
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.request import Message, Preset
 from ollama_native.store import Modelfile, Store, create
+from ollama_native.store.showing import show
 from tests.formats.checkpoints import convert, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
 from tests.store.stores import CONFIG, contents, write_model
@@ -23,10 +25,10 @@ def make(store, tmp_path):
     return lambda name, text="FROM model.gguf", **more: create(name, Modelfile.parse(text, tmp_path), store, **more)
 
 
-def in_a_process(store, tmp_path, before="", progress="None"):
+def in_a_process(store, tmp_path, before):
     script = (
         f"import os, sys\nfrom ollama_native.store import *\nfrom ollama_native.errors import Error\n{before}\n"
-        f"try: create('m', Modelfile('model.gguf'), Store(sys.argv[1]), {progress})\n"
+        "try: create('m', Modelfile('model.gguf'), Store(sys.argv[1]))\n"
         "except Error as error: print(error)"
     )
     command = [sys.executable, "-B", "-c", script, store.root]
@@ -73,12 +75,88 @@ def test_what_only_ollama_understands_is_inherited_too(make, store):
     assert [store.blob_path(layer).read_bytes() for layer in manifest.layers] == [b"w", b"p", b'{"new":1,"seed":1}']
 
 
-def test_replacing_a_model_keeps_its_spelling_and_its_old_blobs(make, store, tmp_path):
+def test_replacing_a_model_keeps_its_spelling(make, store, tmp_path):
     old = make("Mario")
     write_gguf(tmp_path / "model.gguf", seed=1)
     assert make("MARIO").weights != old.weights
     assert [model.name for model in store.list()] == ["Mario:latest"]
-    assert old.weights[0].exists()
+
+
+def test_a_model_can_be_its_own_base(make):
+    weights = make("m", "FROM model.gguf\nSYSTEM a\nLICENSE MIT").weights
+    again = make("m", "FROM m\nPARAMETER seed 1\nLICENSE MIT")
+    assert (again.weights, again.preset.system, weights[0].exists()) == (weights, "a", True)
+
+
+def test_a_file_that_the_store_has_is_not_copied_again(make):
+    first, second = [], []
+    make("a", progress=first.append)
+    digest = make("b", progress=second.append).weights[0].name.replace("-", ":")
+    assert {"copying model.gguf", f"creating new layer {digest}"} <= {event.status for event in first}
+    assert "copying model.gguf" not in {event.status for event in second}
+    assert f"using existing layer {digest}" in {event.status for event in second}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["FROM model.gguf\nFROM mmproj.gguf", "FROM mmproj.gguf\nFROM model.gguf", "FROM base\nFROM mmproj.gguf", "FROM ."],
+)
+def test_a_projector_is_known_by_its_content(make, store, tmp_path, text):
+    (projector,) = write_gguf(tmp_path / "mmproj.gguf", architecture="clip")
+    base = make("base")
+    spec = make("m", text)
+    assert (spec.weights, [path.read_bytes() for path in spec.projectors]) == (base.weights, [projector.read_bytes()])
+    details = store.describe("m").details
+    assert (details["family"], details["families"]) == ("llama", ["llama", "clip"])
+
+
+def test_a_draft_model_is_stored_quantised_and_inherited(make, tmp_path):
+    tiny_llama(tmp_path / "tiny")
+    spec = make("m", "FROM model.gguf\nDRAFT ./tiny", draft_quantize="q4_0")
+    assert [read_header(model.weights[0]).file_type for model in (spec, spec.draft)] == ["F16", "Q4_0"]
+    assert make("child", "FROM m").draft.weights == spec.draft.weights
+
+
+def test_renderer_parser_and_requires_are_stored_unchecked_and_inherited(make, store):
+    make("base", "FROM model.gguf\nRENDERER unheard-of\nPARSER harmony\nREQUIRES 99.0.0")
+    preset = make("child", "FROM base\nPARSER qwen3").preset
+    assert (preset.renderer, preset.parser, show(store, "child")["requires"]) == ("unheard-of", "qwen3", "99.0.0")
+
+
+def test_an_architecture_that_ollama_formats_in_code_gets_its_renderer(make, tmp_path):
+    write_gguf(tmp_path / "model.gguf", architecture="gemma4")
+    preset = make("m", "FROM model.gguf\nPARSER gemma4-no-thinking").preset
+    assert (preset.renderer, preset.parser) == ("gemma4", "gemma4-no-thinking")
+
+
+def test_an_architecture_that_cannot_run_here_is_stored_with_a_warning(make, store, tmp_path):
+    write_gguf(tmp_path / "model.gguf", architecture="mllama")
+    events = []
+    make("m", progress=events.append)
+    assert [model.details["family"] for model in store.list()] == ["mllama"]
+    assert any(re.match('warning: .*unknown architecture "mllama"', event.status) for event in events)
+
+
+@pytest.mark.parametrize("system", ['"Be brief"', "Café\r\n\n  two lines\n", 'Write:\n"""Docs."""\nand stop'])
+def test_a_shown_modelfile_creates_the_same_model(make, store, tmp_path, system):
+    for name, architecture in ("mmproj", "clip"), ("small", "qwen2"):
+        write_gguf(tmp_path / f"{name}.gguf", architecture=architecture)
+    text = "FROM model.gguf\nFROM mmproj.gguf\nDRAFT small.gguf\nPARAMETER stop <a>\nPARAMETER top_p 0.5\nLICENSE MIT"
+    modelfile = Modelfile.parse(text, tmp_path)
+    modelfile.system, modelfile.messages = system, [Message("user", system), Message("assistant", "")]
+    create("first", modelfile, store)
+    (tmp_path / "Modelfile").write_bytes(show(store, "first")["modelfile"].encode())
+    preset = create("second", Modelfile.read(tmp_path / "Modelfile"), store).preset
+    assert (preset.system, list(preset.messages)) == (system, modelfile.messages)
+    assert store.describe("first").digest == store.describe("second").digest
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-16", "\r\n"), ("utf-8-sig", "\n"), ("utf-8", "\r\n")])
+def test_a_loosely_written_modelfile_from_windows_loses_nothing(make, store, tmp_path, encoding, newline):
+    text = 'system\t"""Café\nouvert"""\nparameter\xa0stop User:\nPARAMETER top_k 5\nfrom model.gguf'
+    (tmp_path / "Modelfile").write_bytes(text.replace("\n", newline).encode(encoding))
+    preset = create("m", Modelfile.read(tmp_path / "Modelfile"), store).preset
+    assert preset == Preset(system="Café\nouvert", options={"stop": ("User:",), "top_k": 5})
 
 
 def test_a_base_on_the_hub_is_pulled_and_success_comes_once(make, hub):
@@ -116,8 +194,18 @@ def test_a_cut_gguf_is_refused_and_registers_nothing(make, store, tmp_path, keep
     [
         ("FROM ./nope.gguf", {}, NotFoundError, "file not found"),
         ("FROM nope", {}, NotFoundError, "model 'nope' not found"),
-        ("FROM zebra.gguf", {}, ModelFileError, 'unknown architecture "zebra"'),
-        ("FROM clip.gguf", {}, ModelFileError, "is not a model"),
+        ("FROM zebra.gguf", {"quantize": "Q4_0"}, ModelFileError, 'unknown architecture "zebra"'),
+        ("FROM clip.gguf", {}, ModelFileError, "is not a model, but a projector"),
+        ("FROM model.gguf\nFROM zebra.gguf", {}, InvalidRequestError, "are both models"),
+        ("FROM m\nFROM zebra.gguf", {}, InvalidRequestError, "are both models"),
+        ("FROM m\nFROM other", {}, InvalidRequestError, "FROM names two models"),
+        ("FROM zebra.gguf\nADAPTER clip.gguf", {}, ModelFileError, "is not a LoRA adapter"),
+        ("FROM m\nADAPTER nope", {}, NotFoundError, "file not found: .*ADAPTER takes"),
+        ("FROM m\nADAPTER a\nADAPTER b", {}, InvalidRequestError, "only one adapter"),
+        ("FROM m\nDRAFT m", {}, NotFoundError, "DRAFT takes a GGUF file"),
+        ("FROM zebra.gguf\nDRAFT clip.gguf", {}, InvalidRequestError, "DRAFT must be a model"),
+        ("FROM model.gguf\nDRAFT ./model.gguf", {}, InvalidRequestError, "not the same as FROM"),
+        ("FROM m", {"draft_quantize": "Q8_0"}, InvalidRequestError, "needs a DRAFT"),
         ("FROM model.gguf\nTEMPLATE {{ if }}", {}, InvalidRequestError, "template"),
         ("FROM model.gguf\nTEMPLATE {% if x %}{{ x['y'] }}{% endif %}", {}, InvalidRequestError, "looks like Jinja"),
         ("FROM model.gguf", {"quantize": "Q9"}, InvalidRequestError, 'unknown weight type "Q9".*Q4_K_M'),
@@ -145,27 +233,18 @@ def test_a_store_that_cannot_be_written_gives_one_message(make, tmp_path):
         create("m", Modelfile("model.gguf", tmp_path), Store(tmp_path / "model.gguf" / "store"))
 
 
-def test_a_killed_create_stores_nothing_and_is_cleaned_up_later(make, store, tmp_path):
-    assert (
-        in_a_process(store, tmp_path, progress="lambda p: p.status == 'writing manifest' and os._exit(9)").returncode
-        == 9
-    )
-    (draft,) = store.blobs.iterdir()
-    assert (draft.is_dir(), store.list()) == (True, [])
-    os.utime(draft, (0, 0))
-    make("m")
-    assert not draft.exists()
+def test_a_create_cancelled_at_any_step_leaves_the_store_as_it_was(make, store, tmp_path):
+    spec, before = make("m"), contents(store)
+    write_gguf(tmp_path / "other.gguf", seed=1)
+    for step in "parsing", "gathering", "copying", "creating new", "writing manifest":
 
+        def cancel(progress, step=step):
+            if progress.status.startswith(step):
+                raise KeyboardInterrupt
 
-def test_a_slow_draft_is_not_taken_for_an_abandoned_one(make, store):
-    def meanwhile(progress):
-        if progress.status == "writing manifest":
-            (draft,) = store.blobs.iterdir()
-            os.utime(draft, (0, 0))
-            make("quick")
-
-    make("slow", "FROM model.gguf\nSYSTEM only here", progress=meanwhile)
-    assert store.resolve("slow").preset.system == "only here"
+        with pytest.raises(KeyboardInterrupt):
+            make("m", "FROM other.gguf\nSYSTEM new", progress=cancel)
+        assert (store.resolve("m"), contents(store)) == (spec, before)
 
 
 def test_creates_at_the_same_moment_agree_on_one_spelling(make, store):

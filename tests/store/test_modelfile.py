@@ -1,8 +1,11 @@
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from ollama_native.errors import InvalidRequestError, NotFoundError
 from ollama_native.request import Message
 from ollama_native.store import Modelfile
+from ollama_native.store.modelfile import render
 
 TEXT = '''# A waiter
 FROM ./model.gguf
@@ -21,6 +24,12 @@ MESSAGE user Is it open? # yes
 MESSAGE assistant """It is."""
 LICENSE One
 LICENSE Two
+FROM ./mmproj.gguf
+ADAPTER ./lora
+DRAFT ./small.gguf
+RENDERER qwen3-coder
+PARSER anything
+REQUIRES v0.14.0
 '''
 
 
@@ -39,6 +48,12 @@ def expected(directory):
         },
         messages=[Message("user", "Is it open? # yes"), Message("assistant", "It is.")],
         licenses=["One", "Two"],
+        more_sources=["./mmproj.gguf"],
+        adapters=["./lora"],
+        draft="./small.gguf",
+        renderer="qwen3-coder",
+        parser="anything",
+        requires="0.14.0",
     )
 
 
@@ -81,8 +96,9 @@ def test_quotes_keep_everything_between_them(written, value):
     ("line", "message"),
     [
         ("This model is great", "command must be one of \"from\", .*, not 'This'"),
-        ("ADAPTER ./lora.gguf", "ADAPTER is not supported"),
-        ("FROM projector.gguf", "a second FROM is not supported"),
+        ('ADAPTER ""', "ADAPTER needs a value"),
+        ("REQUIRES latest", "requires must be a valid semver"),
+        ("SYSTEM <<EOF\nnever closed", "unexpected EOF"),
         ("SYSTEM", "SYSTEM needs a value"),
         ("PARAMETER stop", "PARAMETER stop needs a value"),
         ('SYSTEM """never closed\nmore', "unexpected EOF"),
@@ -100,6 +116,43 @@ def test_quotes_keep_everything_between_them(written, value):
 def test_an_error_names_its_line(line, message):
     with pytest.raises(InvalidRequestError, match=rf"^\(line 4\): {message}"):
         Modelfile.parse(f'FROM base\nSYSTEM """a\nb"""\n{line}\n')
+
+
+def test_every_command_is_written_so_that_it_reads_back(tmp_path):
+    assert Modelfile.parse(render(expected(tmp_path), "waiter:latest"), tmp_path) == expected(tmp_path)
+
+
+@given(st.lists(st.sampled_from(['"', '"""', "\n", "\r", " ", "\t", "\xa0", "#", "é", "<<", "EOF", "1"])).map("".join))
+@example('"Be brief"')
+@example('def f():\n    """Docstring."""\nEOF\n')
+def test_any_text_reads_back_exactly(text):
+    modelfile = Modelfile("base", system=text, messages=[Message("user", text)], licenses=[text])
+    assert Modelfile.parse(render(modelfile)) == modelfile
+
+
+def test_text_is_written_in_ollamas_syntax_wherever_that_can_hold_it():
+    texts = ["plain", "two\nlines", " padded", '"Be brief"', 'a "b"\nc']
+    assert render(Modelfile("base", licenses=texts)).split("LICENSE ")[1:] == [
+        "plain\n",
+        '"two\nlines"\n',
+        '" padded"\n',
+        '""""Be brief""""\n',
+        '"""a "b"\nc"""\n',
+    ]
+
+
+def test_parameters_that_ollama_stored_read_back():
+    stored = {
+        "num_ctx": 1e6,
+        "top_k": 4.5,
+        "temperature": 1,
+        "min_p": 1e-7,
+        "seed": None,
+        "stop": ["\n"],
+        "new": "a\nb",
+    }
+    parsed = Modelfile.parse(render(Modelfile("base", parameters=stored)))
+    assert parsed.parameters == {"num_ctx": 1000000, "top_k": 4, "temperature": 1, "min_p": 1e-7, "stop": ("\n",)}
 
 
 def test_from_is_required():

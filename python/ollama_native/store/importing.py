@@ -52,6 +52,8 @@ def assemble(draft: Draft, inputs: Inputs, quantize: str | None, draft_quantize:
         raise InvalidRequestError("draft_quantize needs a DRAFT model")
     if any(isinstance(source, Gguf) for source in (*inputs.sources, inputs.adapter, inputs.draft)):
         draft.report(Progress("parsing GGUF"))
+    for path in inputs.names:
+        draft.keep(Layer("", path.name.replace("-", ":"), path.stat().st_size))
     models, projectors, adapter = _sorted_out(inputs)
     importer = _Importer(draft)
     importer.recognise([*projectors, adapter, *([] if quantize else models), None if draft_quantize else inputs.draft])
@@ -65,9 +67,7 @@ def assemble(draft: Draft, inputs: Inputs, quantize: str | None, draft_quantize:
         base = [read_header(draft.path_of(layer)) for layer in model.of_type(media.MODEL)]
         model.put(media.ADAPTER, importer.adapter(adapter, sorted(base, key=lambda part: not part.architecture)))
     if inputs.draft:
-        if _kind(inputs.draft) != media.MODEL or inputs.draft in models:
-            raise InvalidRequestError("DRAFT must be a model, and another one than FROM")
-        model.put(media.DRAFT, replace(importer.weights(inputs.draft, draft_quantize).layer, media_type=media.DRAFT))
+        model.put(media.DRAFT, importer.draft_model(inputs.draft, draft_quantize, model.of_type(media.MODEL)))
     return model
 
 
@@ -128,7 +128,7 @@ class _Importer:
     def inherited(self, name: str, type_name: str | None) -> Assembly:
         store = self._draft.store
         spelling, manifest = store.read(name)
-        if not all([self._draft.keep(layer) for layer in (manifest.config, *manifest.layers)]):
+        if not all(map(self._draft.keep, manifest.blobs)):
             raise Error(f"model '{name}' was removed or replaced just now; try again")
         layers = [replace(layer, parent=str(spelling)) for layer in manifest.layers]
         model = Assembly(layers, store.json_object(manifest.config))
@@ -158,6 +158,14 @@ class _Importer:
 
         return self._draft.add(media.ADAPTER, convert_adapter(source, base), Progress("converting adapter"))
 
+    def draft_model(self, source: Source, type_name: str | None, main: Sequence[Layer]) -> Layer:
+        if _kind(source) != media.MODEL:
+            raise InvalidRequestError(f"DRAFT must be a model, and {_label(source)} is not")
+        layer = self.weights(source, type_name).layer
+        if layer.digest in [part.digest for part in main]:
+            raise InvalidRequestError("DRAFT must be a smaller model, not the same as FROM")
+        return replace(layer, media_type=media.DRAFT)
+
     def copied(self, paths: Sequence[Path], media_type: str) -> Layer:
         """As one blob, since Ollama cannot load a split file."""
         first = paths[0]
@@ -170,7 +178,7 @@ class _Importer:
 
     def _blob_digest(self, path: Path) -> str | None:
         """An upload is a blob already, and so is the FROM that `show --modelfile` prints."""
-        in_store = path.parent == self._draft.store.blobs and path.name.startswith("sha256-") and len(path.name) == 71
+        in_store = path.parent == self._draft.store.blobs and media.DIGEST.fullmatch(path.name)
         return path.name.replace("-", ":") if in_store else None
 
 

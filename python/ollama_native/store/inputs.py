@@ -1,7 +1,6 @@
 """Finds the files that a create starts from: on this machine for a Modelfile, among the blobs for a `Recipe`."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,11 +12,11 @@ from ollama_native.formats import gguf_file
 from ollama_native.formats.checkpoint import ADAPTER_CONFIG, Checkpoint
 from ollama_native.store import weights
 from ollama_native.store.local import Folder, Gguf, find_local, is_gguf, projector_in
+from ollama_native.store.manifest import DIGEST
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.recipe import Recipe
 from ollama_native.store.store import Store
 
-_DIGEST = re.compile(r"sha256[:-][0-9a-fA-F]{64}")
 _UPLOADED_TYPE = "F16"
 """What Ollama makes of safetensors. Its users go on to quantise from that."""
 
@@ -130,7 +129,7 @@ def _blobs(key: str, digests: Mapping[str, str], store: Store) -> dict[str, Path
     for name, digest in sorted(digests.items()):
         if {"", ".", ".."} & set(name.split("/")):
             raise InvalidRequestError(f"file path must be relative, and {name!r:.120} in {key} is not")
-        if not _DIGEST.fullmatch(digest):
+        if not DIGEST.fullmatch(digest):
             raise InvalidRequestError(f"invalid digest format for {name!r:.120} in {key}; a digest is sha256:HEX")
         blobs[name] = store.blobs / digest.lower().replace(":", "-")
         if not os.path.isfile(blobs[name]):
@@ -142,10 +141,11 @@ def _blobs(key: str, digests: Mapping[str, str], store: Store) -> dict[str, Path
 
 def _uploaded_sources(key: str, blobs: Mapping[str, Path]) -> list[Source]:
     paths = list(dict.fromkeys(path for name, path in blobs.items() if name.lower().endswith(".gguf") or is_gguf(path)))
-    headers = sorted(
-        map(gguf_file.read_header, paths), key=lambda header: str(header.metadata.get("split.no")).zfill(5)
-    )
-    split = tuple(header.path for header in headers if header.metadata.get("split.count", 1) not in (0, 1))
+    metadata = {path: gguf_file.read_header(path).metadata for path in paths}
+    numbers = {
+        path: metadata[path].get("split.no") for path in paths if metadata[path].get("split.count") not in (None, 0, 1)
+    }
+    split = tuple(sorted(numbers, key=lambda path: number if isinstance(number := numbers[path], int) else 0))
     sources: list[Source] = [Gguf(split)] if split else []
     sources += [Gguf((path,)) for path in paths if path not in split]
     if any(name.endswith(".safetensors") for name in blobs):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError
 from ollama_native.formats import ggml_types, gguf_file
-from ollama_native.formats.checkpoint import Checkpoint, safetensors_files
+from ollama_native.formats.checkpoint import ADAPTER_CONFIG, Checkpoint, safetensors_files
 from ollama_native.store import gguf_choice, weights
 from ollama_native.store.names import DEFAULT_HOST, DEFAULT_TAG, Name
 from ollama_native.store.store import Store
@@ -71,6 +71,8 @@ def find_local(source: str | os.PathLike[str], directory: Path, store: Store) ->
         path = path.parent
     if os.path.isdir(path):
         found = _in_folder(path, tag)
+        if found is None and surely_path and (path / ADAPTER_CONFIG).exists():
+            raise ModelFileError(f"{path} is a LoRA adapter; in a Modelfile, give it to ADAPTER and its base to FROM")
         if found is None and (surely_path or name is None or (path / "pytorch_model.bin").exists()):
             raise ModelFileError(f"{path} has neither GGUF files nor safetensors weights")
         return found
