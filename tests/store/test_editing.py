@@ -202,6 +202,16 @@ def test_a_publish_that_fails_takes_its_blobs_back(store):
     assert contents(store) == before
 
 
+def test_an_interrupt_just_after_the_manifest_leaves_a_whole_model(store, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("ollama_native.store.editing.flush_folder", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        put(store, "m", b"w")
+    assert store.resolve("m").weights[0].read_bytes() == b"w"
+
+
 def test_a_store_that_cannot_be_written_gives_one_message(store):
     put(store, "m", b"w")
     shutil.rmtree(store.own)

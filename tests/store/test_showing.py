@@ -151,7 +151,7 @@ def test_weights_that_cannot_be_read_fail_show_but_not_the_list(store):
 def test_a_header_is_read_once_and_forgotten_with_its_blob(store, weights, monkeypatch):
     write_model(store, PATH, model=weights({"llama.context_length": 64}))
     body = show(store, "m")
-    (remembered,) = store.own.glob("derived/*")
+    (remembered,) = store.own.glob("derived/*.header-*")
     remembered.write_text("{")
     derived._text.cache_clear()
     assert show(store, "m") == body
@@ -159,7 +159,16 @@ def test_a_header_is_read_once_and_forgotten_with_its_blob(store, weights, monke
     monkeypatch.delattr(summary, "read_header")
     assert (show(store, "m"), store.list()[0].as_json()["details"]["context_length"]) == (body, 64)
     editing.delete(store, "m")
-    assert not remembered.exists()
+    assert list(store.own.glob("derived/*")) == []
+
+
+def test_remembered_capabilities_follow_the_template_and_the_environment(store, weights, monkeypatch):
+    write_model(store, PATH, model=weights(JINJA), template=b"{{ .Prompt }}")
+    assert store.describe("m").capabilities == ("completion", "tools", "thinking")
+    monkeypatch.setenv("OLLAMA_GO_TEMPLATE", "1")
+    assert store.describe("m").capabilities == ("completion",)
+    write_model(store, PATH, model=weights(JINJA), template=b"{{ .Suffix }}")
+    assert store.describe("m").capabilities == ("completion", "insert")
 
 
 def test_a_store_that_cannot_be_written_is_shown(store, weights):

@@ -1,10 +1,13 @@
 """What a stored model is made for, by Ollama's rules and in its order."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ollama_native import settings
 from ollama_native.errors import Error
 from ollama_native.request import Preset
+from ollama_native.store import derived
 from ollama_native.store import manifest as media
 from ollama_native.store.contents import Contents
 from ollama_native.store.summary import Summary
@@ -50,12 +53,16 @@ def _of_projectors(contents: Contents) -> Iterator[str]:
                 yield "audio"
 
 
-def _of_templates(contents: Contents, weights: Summary | None) -> tuple[str, ...]:
-    preset = Preset(contents.template, renderer=contents.setting("renderer"), parser=contents.setting("parser"))
+def _of_templates(contents: Contents, weights: Summary | None) -> list[str]:
+    """Remembered, since parsing every model's template would take longer than all the rest of a list."""
     # Beside a renderer, its parser alone says what the model can do.
-    jinja = weights.jinja if weights and not preset.renderer else ""
-    if not jinja and not preset.template:
-        return ()
+    jinja = weights.jinja if weights and not contents.setting("renderer") else ""
+    facts = contents.template, jinja, contents.setting("parser")
+    key = hashlib.sha256(repr((facts, settings.text("OLLAMA_GO_TEMPLATE"))).encode()).hexdigest()[:16]
+    return list(derived.remembered(contents.store, contents.manifest.config, f"grants-{key}", _grants, *facts))
+
+
+def _grants(template: str, jinja: str, parser: str) -> tuple[str, ...]:
     from ollama_native.chat.capabilities import template_capabilities
 
-    return template_capabilities(preset, jinja)
+    return template_capabilities(Preset(template, parser=parser), jinja)

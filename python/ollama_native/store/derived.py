@@ -5,21 +5,23 @@ from __future__ import annotations
 import json
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ollama_native import __version__
 from ollama_native.store.manifest import Layer
 
 if TYPE_CHECKING:
     from ollama_native.store.store import Store
 
 
-def remembered(store: Store, layer: Layer, kind: str, learn: Callable[[Path], Any]) -> Any:
-    """What `learn` makes of the blob, as JSON. `kind` must change whenever `learn` would answer differently."""
-    return json.loads(_text(store.own / "derived" / f"{layer.file_name}.{kind}.json", store.blob_path(layer), learn))
+def remembered(store: Store, layer: Layer, kind: str, learn: Callable[..., Any], *arguments: Hashable) -> Any:
+    """`learn(*arguments)` as JSON, kept for as long as the blob. `kind` must change whenever the answer would."""
+    path = store.own / "derived" / f"{layer.file_name}.{kind}-{__version__}.json"
+    return json.loads(_text(path, store.blobs, learn, arguments))
 
 
 def forget_removed(store: Store) -> None:
@@ -29,15 +31,15 @@ def forget_removed(store: Store) -> None:
             path.unlink(missing_ok=True)
 
 
-@lru_cache(maxsize=256)  # All that a server has when the store is read-only.
-def _text(path: Path, blob: Path, learn: Callable[[Path], Any]) -> bytes:
+@lru_cache(maxsize=512)  # All that a server has when the store is read-only.
+def _text(path: Path, blobs: Path, learn: Callable[..., Any], arguments: tuple[Hashable, ...]) -> bytes:
     with suppress(OSError, ValueError):
         text = path.read_bytes()
         json.loads(text)
         return text
-    text = json.dumps(learn(blob)).encode()
+    text = json.dumps(learn(*arguments)).encode()
     with suppress(OSError):
-        _save(path, text, blob.parent)
+        _save(path, text, blobs)
     return text
 
 

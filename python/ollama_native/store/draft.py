@@ -122,17 +122,34 @@ class Draft:
             if layer.sha256 in self._staged and not self.keep(layer):
                 flush(self._staged[layer.sha256])
                 os.utime(self._staged[layer.sha256])  # Ollama spares an unnamed blob only while it is young.
-        with lock(self.store), ExitStack() as undo:
+        with lock(self.store):
+            replaced = self._install(name, manifest, blobs)
+            shutil.rmtree(self._claims, ignore_errors=True)
+            pruning.prune(self.store, replaced)
+
+    def _install(self, name: Name, manifest: bytes, blobs: Sequence[Layer]) -> Sequence[Layer]:
+        moved: dict[Path, Path] = {}
+        try:
             for layer in blobs:
                 if not self.store.has(layer):
                     source, target = self._source(name, layer), self.store.blob_path(layer)
                     move(source, target)
-                    undo.callback(_move_back, target, source)
+                    moved[target] = source
             flush_folder(self.store.blobs)
-            replaced = put_manifest(self.store, name, manifest)
-            undo.pop_all()
-            shutil.rmtree(self._claims, ignore_errors=True)
-            pruning.prune(self.store, replaced)
+            return put_manifest(self.store, name, manifest)
+        except BaseException:
+            # Ctrl-C can come just after the manifest has appeared, and the model then needs its blobs.
+            if not self._is_stored(name, manifest):
+                for target, source in moved.items():
+                    with suppress(OSError):
+                        move(target, source)
+            raise
+
+    def _is_stored(self, name: Name, manifest: bytes) -> bool:
+        try:
+            return self.store.manifest_path(self.store.spelling(name)).read_bytes() == manifest
+        except OSError:
+            return False
 
     def _source(self, name: Name, layer: Layer) -> Path:
         for path in self._staged.get(layer.sha256), self._claims / layer.file_name:
@@ -181,8 +198,3 @@ def _turn(store: Store, name: Name, report: Report) -> AbstractContextManager[ob
             return turn.acquire(timeout=_LOCK_POLL_S)
         except filelock.Timeout:
             report(Progress(f"waiting for another process to store {name}"))
-
-
-def _move_back(blob: Path, source: Path) -> None:
-    with suppress(OSError):
-        move(blob, source)

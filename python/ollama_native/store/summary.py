@@ -32,7 +32,7 @@ class Summary:
         """Without `arrays`, each array that has items is `None`. Raises as `read_header` does."""
         if arrays:
             return cls(**_read(store.blob_path(layer), arrays=True))
-        return cls(**derived.remembered(store, layer, "header-1", _read))
+        return cls(**derived.remembered(store, layer, "header", _read, store.blob_path(layer)))
 
     def own(self, key: str) -> Any:
         """The value of a key that starts with the architecture, or `None`."""
