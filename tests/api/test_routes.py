@@ -88,7 +88,7 @@ def test_bad_input_is_refused_by_name(store, route, body, message):
 
 def test_local_is_a_suffix_unless_a_model_has_that_tag(store):
     write_model(store, f"{LIBRARY}/mine/local")
-    meant = {"m:local": "m", "m:7b:LOCAL": "m:7b", "Mine:local": "Mine:local", "my-cloud": "my-cloud"}
+    meant = {"m:local": "m", "m:7b:LOCAL": "m:7b", "Mine:local": "mine:local", "my-cloud": "my-cloud"}
     assert {name: stored_name(store, name) for name in meant} == meant
     assert stored_name(store, "box:5000/me/my-cloud") == "box:5000/me/my-cloud"
 

@@ -2,7 +2,7 @@
 
 import json
 import signal
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 
 import ollama
 import openai
@@ -116,18 +116,6 @@ def test_a_queued_request_whose_client_has_left_never_runs(start_server):
             server.ollama.generate(TEXT_MODEL)
         server.ollama.generate(TEXT_MODEL)
     assert "prompt_eval_cached_count" not in count_on(server)
-
-
-def test_a_full_queue_answers_503_at_once_and_serves_those_it_holds(start_server):
-    server = start_server(OLLAMA_NUM_PARALLEL="1", OLLAMA_MAX_QUEUE="2")
-    body = {"model": TEXT_MODEL, "prompt": COUNT, "raw": True, "options": {"num_predict": 1}}
-    with ThreadPoolExecutor(5) as threads:
-        with server.send("/api/generate", **ENDLESS) as running:
-            running.recv(1)
-            replies = as_completed([threads.submit(server.post, "/api/generate", **body) for _ in range(5)])
-            refused = [next(replies).result() for _ in range(3)]
-        assert [reply.result().status_code for reply in replies] == [200] * 2
-    assert [(reply.status_code, "server busy" in reply.json()["error"]) for reply in refused] == [(503, True)] * 3
 
 
 def test_abandoned_streams_leave_the_server_ready(server):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from ollama_native import __version__, options
-from ollama_native.errors import Error
-from ollama_native.store.names import Name
+from ollama_native.errors import Error, InvalidRequestError, NotFoundError
 from ollama_native.store.store import Store
 from ollama_native.wire.hosted import local_name
 from ollama_native.wire.keep_alive import LONGEST_S
@@ -57,13 +55,14 @@ def copy(store: Store, body: Json) -> Json:
 
 
 def delete(store: Store, body: Json, runtime: Runtime[Any] | None = None) -> Json:
-    """Also unloads the model, unless it was last asked for by another name that shares its weights."""
+    """Also unloads the model, unless it was last asked for by another name that shares its weights.
+
+    A cloud name is not refused here, as Ollama stores a stub for each.
+    """
     from ollama_native.store import editing
     from ollama_native.wire.store_bodies import NamedBody
 
     name = NamedBody.parse(body).subject()
-    if not _spelling(store, name):  # Ollama leaves a stub for each cloud model, and those can be removed too.
-        name = local_name(name)
     if runtime and (spelling := _spelling(store, name)):
         # First, because Windows cannot remove a file that is mapped.
         for resident in runtime.loaded():
@@ -76,15 +75,15 @@ def delete(store: Store, body: Json, runtime: Runtime[Any] | None = None) -> Jso
 def stored_name(store: Store, name: str) -> str:
     """The model that a request means. A `:local` only rules out the cloud, unless a stored model has that tag."""
     local = local_name(name)
-    return name if local != name and _spelling(store, name) else local
+    return name if local == name else _spelling(store, name) or local
 
 
 def _spelling(store: Store, name: str) -> str | None:
     """As the store lists the model, if it has it."""
-    if not (parts := Name.match(name)):
+    try:
+        return str(store.find(name))
+    except (InvalidRequestError, NotFoundError):
         return None
-    spelling = store.spelling(parts)
-    return str(spelling) if os.path.isfile(store.manifest_path(spelling)) else None
 
 
 def _resident_json(store: Store, resident: Resident) -> Json:
