@@ -131,6 +131,13 @@ def test_a_bad_upload_is_called_by_the_clients_name(store, upload, files, tmp_pa
         assert (caught.value.status_code, contents(store)) == (400, before)
 
 
+def test_a_checkpoint_whose_folders_were_dropped_is_explained(store, upload, tmp_path):
+    add_pooling(tiny_llama(tmp_path / "tiny"), {"pooling_mode": "cls"})
+    files = {path.name: upload(path) for path in (tmp_path / "tiny").rglob("*.*")}
+    with pytest.raises(InvalidRequestError, match="not the folders that it names"):
+        create_from("m", Recipe(files=files), store)
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -169,7 +169,7 @@ def test_obsolete_parameters_are_dropped_with_a_warning():
     ("content", "message"),
     [
         (TEXT.encode("cp1252"), r"\(line 3\): the Modelfile is not UTF-8"),
-        (TEXT.encode("utf-16-le"), r"\(line 1\): the Modelfile is not UTF-8"),
+        (TEXT.encode("utf-16-le"), r"\(line 1\): the Modelfile holds a NUL character, so it is not UTF-8"),
         (b"GGUF\x03\0\0\0", "is not a Modelfile"),
     ],
     ids=["cp1252", "utf-16 without a mark", "gguf"],

@@ -11,7 +11,7 @@ from ollama_native.events import Progress
 from ollama_native.formats import gguf_writer
 from ollama_native.formats.adapter import check_adapter
 from ollama_native.formats.checkpoint import Checkpoint
-from ollama_native.formats.gguf_file import Header, read_header, read_parts
+from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.store import manifest as media
 from ollama_native.store import weights
 from ollama_native.store.digests import digests
@@ -52,20 +52,16 @@ def assemble(draft: Draft, inputs: Inputs, quantize: str | None, draft_quantize:
         raise InvalidRequestError("draft_quantize needs a DRAFT model")
     if any(isinstance(source, Gguf) for source in (*inputs.sources, inputs.adapter, inputs.draft)):
         draft.report(Progress("parsing GGUF"))
-    for path in inputs.names:
+    for path in inputs.names:  # So that no delete removes an upload while it is read.
         draft.keep(Layer("", path.name.replace("-", ":"), path.stat().st_size))
     models, projectors, adapter = _sorted_out(inputs)
     importer = _Importer(draft)
     importer.recognise([*projectors, adapter, *([] if quantize else models), None if draft_quantize else inputs.draft])
     model = importer.imported(models[0], quantize) if models else importer.inherited(inputs.base, quantize)
     if projectors:
-        layers = [importer.copied(projector.parts, media.PROJECTOR) for projector in projectors]
-        model.put(media.PROJECTOR, *layers)
-        families = [*(model.config.get("model_families") or ()), *weights.families(draft, layers)]
-        model.config["model_families"] = list(dict.fromkeys(families))
+        importer.add_projectors(model, projectors)
     if adapter:
-        base = [read_header(draft.path_of(layer)) for layer in model.of_type(media.MODEL)]
-        model.put(media.ADAPTER, importer.adapter(adapter, sorted(base, key=lambda part: not part.architecture)))
+        model.put(media.ADAPTER, importer.adapter(adapter, model.of_type(media.MODEL)))
     if inputs.draft:
         model.put(media.DRAFT, importer.draft_model(inputs.draft, draft_quantize, model.of_type(media.MODEL)))
     return model
@@ -150,7 +146,15 @@ class _Importer:
         assert type_name
         return Weights(weights.quantized(self._draft, parts, type_name))
 
-    def adapter(self, source: Gguf | Checkpoint, base: Sequence[Header]) -> Layer:
+    def add_projectors(self, model: Assembly, projectors: Sequence[Gguf]) -> None:
+        layers = [self.copied(projector.parts, media.PROJECTOR) for projector in projectors]
+        model.put(media.PROJECTOR, *layers)
+        families = [*(model.config.get("model_families") or ()), *weights.families(self._draft, layers)]
+        model.config["model_families"] = list(dict.fromkeys(families))
+
+    def adapter(self, source: Gguf | Checkpoint, main: Sequence[Layer]) -> Layer:
+        headers = [read_header(self._draft.path_of(layer)) for layer in main]
+        base = sorted(headers, key=lambda part: not part.architecture)  # Only the first part of a split model has one.
         if isinstance(source, Gguf):
             check_adapter(read_header(source.parts[0]), base)
             return self.copied(source.parts, media.ADAPTER)

@@ -11,7 +11,7 @@ from ollama_native.errors import InvalidRequestError, ModelFileError, NotFoundEr
 from ollama_native.formats import gguf_file
 from ollama_native.formats.checkpoint import ADAPTER_CONFIG, Checkpoint
 from ollama_native.store import weights
-from ollama_native.store.local import Folder, Gguf, find_local, is_gguf, projector_in
+from ollama_native.store.local import Folder, Gguf, find_local, is_gguf, projector_beside
 from ollama_native.store.manifest import DIGEST
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.recipe import Recipe
@@ -58,8 +58,8 @@ def local_inputs(modelfile: Modelfile, store: Store) -> Inputs:
             sources.append(found)
     if len(bases) > 1:
         raise InvalidRequestError(f"FROM names two models, {bases[0]!r} and {bases[1]!r}; only a file can be added")
-    if not modelfile.more_sources and sources and isinstance(only := sources[0], Gguf) and only.folder:
-        sources += filter(None, [projector_in(only.folder)])
+    if not modelfile.more_sources and sources and isinstance(sources[0], Gguf):
+        sources += filter(None, [projector_beside(sources[0])])
     return Inputs(
         base=bases[0] if bases else "",
         sources=tuple(dict.fromkeys(sources)),  # Each part of a split model may have a FROM of its own.
@@ -149,6 +149,11 @@ def _uploaded_sources(key: str, blobs: Mapping[str, Path]) -> list[Source]:
     sources: list[Source] = [Gguf(split)] if split else []
     sources += [Gguf((path,)) for path in paths if path not in split]
     if any(name.endswith(".safetensors") for name in blobs):
+        if "modules.json" in blobs and not any("/" in name for name in blobs):
+            raise InvalidRequestError(
+                f"{key} has modules.json, but not the folders that it names, such as 1_Pooling; "
+                "the ollama command may have dropped them, so use ollama-native create"
+            )
         sources.append(Upload(Checkpoint.of_files("the uploaded checkpoint", blobs)))
     if blobs and not sources:
         raise InvalidRequestError(

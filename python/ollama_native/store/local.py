@@ -83,10 +83,12 @@ def find_local(source: str | os.PathLike[str], directory: Path, store: Store) ->
     return None
 
 
-def projector_in(folder: Path) -> Gguf | None:
-    """Of several, which differ only in their type, the largest."""
-    found = [path for path in folder.glob("*") if re.fullmatch(r"(?!\.).*mmproj.*\.gguf", path.name, re.IGNORECASE)]
-    return Gguf((max(sorted(found), key=os.path.getsize),)) if found else None
+def projector_beside(model: Gguf) -> Gguf | None:
+    """Only if the user named a folder: one who names a file gets just that."""
+    if model.folder is None:
+        return None
+    name = gguf_choice.projector([path.name for path in model.folder.glob("*")], model.parts[0].name)
+    return Gguf((model.folder / name,)) if name else None
 
 
 def _in_folder(folder: Path, tag: str | None) -> Gguf | Folder | None:

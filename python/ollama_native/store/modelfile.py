@@ -178,12 +178,12 @@ def _written(value: str) -> str:
 def _decode(data: bytes) -> str:
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
     try:
-        text = data.decode(encoding)
+        text, fault = data.decode(encoding), "holds a NUL character, so it is not UTF-8 text"
     except UnicodeDecodeError as error:
-        text = data[: error.start].decode(encoding) + "\0"
+        text, fault = data[: error.start].decode(encoding) + "\0", "is not UTF-8, or UTF-16 with a BOM"
     if "\0" in text:
         line = text.partition("\0")[0].count("\n") + 1
-        raise InvalidRequestError(f"(line {line}): the Modelfile is not UTF-8, or UTF-16 with a BOM; save it as UTF-8")
+        raise InvalidRequestError(f"(line {line}): the Modelfile {fault}; save it as UTF-8")
     return text
 
 

@@ -131,7 +131,8 @@ def quantized(draft: Draft, parts: Sequence[Header], type_name: str) -> Layer:
             f"quantization is only supported for F16, BF16 and F32 models, and this one is {parts[0].file_type}; "
             f"start from those, or from safetensors with a tag, as in FROM hf.co/OWNER/NAME:{type_name}"
         )
-    check_runnable(parts[0])
+    if reason := _why_unknown(parts[0]):
+        raise ModelFileError(f"cannot quantize to {type_name}: {reason}")
     if len(parts) > 1:
         parts = [read_header(draft.save(gguf_writer.merge(parts), draft.new_path(), Progress("merging parts")))]
     return _quantize(draft, parts[0], type_name)
@@ -145,24 +146,14 @@ def kind_of(header: Header) -> str:
     return "mmproj" if architecture == "clip" or kind == "projector" or sees_only else kind
 
 
-def check_runnable(header: Header) -> None:
-    _check_kind(header)
-    if reason := _why_unknown(header):
-        raise ModelFileError(reason)
-
-
 def check_model(header: Header, report: Report) -> None:
-    """An architecture that only Ollama runs is worth storing, as the store is shared."""
-    _check_kind(header)
-    if reason := _why_unknown(header):
-        report(Progress(f"warning: {reason}"))
-
-
-def _check_kind(header: Header) -> None:
+    """An architecture that only Ollama runs is worth storing, as the store is shared, so it gets a warning."""
     if (kind := kind_of(header)) != "model":
         raise ModelFileError(f"{header.path.name} is not a model, but a GGUF file of type {kind}")
     if not header.architecture:
         raise ModelFileError(f"{header.path.name} is not a model: it names no architecture")
+    if reason := _why_unknown(header):
+        report(Progress(f"warning: {reason}"))
 
 
 def _why_unknown(header: Header) -> str | None:
