@@ -101,6 +101,12 @@ def test_dropping_a_stream_cancels_it(stage):
     assert len(stage.cancelled) == len(stage.released) == 1
 
 
+def test_unloading_downloads_nothing(stage):
+    with pytest.raises(ResponseError, match="model 'm' not found"):
+        ollama_native.generate("m", keep_alive=0)
+    assert not stage.downloaded
+
+
 def test_a_failure_in_mid_stream_has_its_status(stage, connect):
     stream = connect().generate("m", "hi", stream=True)
     next(stream)

@@ -18,7 +18,7 @@ def base_url(host: str) -> str:
     try:
         parts = urlsplit(f"//{authority}/{path}")
         default_port = _DEFAULT_PORTS[scheme.lower()]
-        name, port = parts.hostname or "127.0.0.1", parts.port or default_port
+        name, port = parts.hostname or "127.0.0.1", default_port if parts.port is None else parts.port
         name.encode("idna")
     except (KeyError, ValueError):
         raise InvalidRequestError(f'the host "{host}" is not an address like 127.0.0.1:11434') from None
