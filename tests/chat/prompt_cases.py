@@ -158,6 +158,14 @@ PROMPTS = {
         '{"type":"object","$defs":{"a":{},"b":{}},'
         '"properties":{"to":{"type":"object","properties":{"y":{"type":"number"},"x":{}}}}}',
     ),
+    "nested properties have methods": (
+        with_tools(
+            "{{ with .Function.Parameters.Properties.to.Properties }}{{ .Len }}"
+            "{{ range $name, $p := .ToMap }} {{ $name }}={{ $p.Properties }},{{ $p.Properties.Len }}{{ end }}{{ end }}",
+            NESTED,
+        ),
+        "2 x=<nil>,0 y=<nil>,0",
+    ),
     "function prints as a struct": (with_tools("{{ .Function }}", CLOCK), "{clock  { <nil> <nil> [] {}}}"),
     "property fields": (
         over_properties("{{ $name }}={{ .Type }},{{ .Description }},{{ .Enum }},{{ .Items }};"),

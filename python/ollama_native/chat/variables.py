@@ -6,7 +6,7 @@ from typing import Any
 
 from ollama_native.chat.gotemplate.marshal import to_json
 from ollama_native.chat.gotemplate.printing import sprint
-from ollama_native.chat.gotemplate.values import GoType, Map, Slice, Struct
+from ollama_native.chat.gotemplate.values import GoType, Map, Slice, Struct, is_nil
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
 
@@ -86,14 +86,13 @@ def _property(source: object) -> Struct:
     schema = source if isinstance(source, Mapping) else {}
     kind = _read(schema, "type", str, list, tuple)
     choices = _read(schema, "anyOf", list, tuple)
-    nested = _properties(schema)
     fields = {
         "AnyOf": Slice(_CHOICES, None if choices is None else [_property(choice) for choice in choices]),
         "Type": Slice(_TYPE_NAMES, [kind] if isinstance(kind, str) else _plain(kind)),
         "Items": _plain(schema.get("items")),
         "Description": _read(schema, "description", str) or "",
         "Enum": Slice(_ANYTHING, _plain(_read(schema, "enum", list, tuple))),
-        "Properties": None if nested is None else Map(_NESTED_PROPERTIES, nested),
+        "Properties": Map(_NESTED_PROPERTIES, _properties(schema)),
         "Required": Slice(_STRINGS, _plain(_read(schema, "required", list, tuple))),
     }
     return Struct(_PROPERTY, fields, source)
@@ -140,7 +139,7 @@ def _json_name(field: str) -> str:
 
 
 def _is_omitted(value: object) -> bool:
-    return value is None or (isinstance(value, str | Slice) and not value)
+    return is_nil(value) or (isinstance(value, str | Slice) and not value)
 
 
 def _one_or_list(names: Slice) -> object:
@@ -167,7 +166,12 @@ _FUNCTION = GoType("ToolFunction", marshal=lambda function: _as_json(function, [
 _PARAMETERS = GoType("Parameters", marshal=lambda parameters: _as_json(parameters, ["type", "properties"]))
 _PROPERTIES = GoType("Properties", {"String": _object_text}, absent=lambda: _property({}))
 # Ollama sorts a tool's own properties, but keeps those of a nested object in the order given.
-_NESTED_PROPERTIES = GoType("Properties", {"String": to_json}, lambda each: Struct(_OBJECT, each), _PROPERTIES.absent)
+_NESTED_PROPERTIES = GoType(
+    "Properties",
+    {"String": lambda each: "<nil>" if each.is_nil else to_json(each), "Len": len, "ToMap": dict},
+    lambda each: None if each.is_nil else Struct(_OBJECT, each),
+    _PROPERTIES.absent,
+)
 _PROPERTY = GoType("Property", {"ToTypeScriptType": _typescript_type}, lambda schema: _as_json(schema, []))
 _CHOICES = GoType("[]Property")
 _TYPE_NAMES = GoType("PropertyType", {"String": lambda names: sprint(_one_or_list(names) or "")}, _one_or_list)
