@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ollama_native import InvalidRequestError, Model
+from ollama_native import InvalidRequestError, Model, UnsupportedError
 
 WORDS = "the pump leaks when cold water meets a worn seal and nobody in the valley can say why".split()  # noqa: SIM905
 
@@ -53,6 +53,12 @@ def test_a_long_text_is_cut_at_the_end_or_refused(model):
         model.embed("pump " * 511, truncate=False)
 
 
-def test_an_embedding_model_does_not_generate(model):
+def test_special_tokens_can_be_left_out(model):
+    assert model.tokenize("pump") == [101, *model.tokenize("pump", add_special=False), 102]
+
+
+def test_an_embedding_model_does_not_generate_or_rerank(model):
+    with pytest.raises(UnsupportedError, match="use a reranker"):
+        model.rerank("a", ["b"])
     with pytest.raises(InvalidRequestError, match="does not support generate"):
         model.generate("a")

@@ -172,7 +172,7 @@ def test_threads_share_a_model(model):
 def test_a_request_that_fails_harms_no_other(model):
     stream = model.generate(COUNT, raw=True, stream=True, num_predict=40)
     first = next(stream)
-    with pytest.raises(Exception, match="logit_bias bans all"):
+    with pytest.raises(InvalidRequestError, match='"logit_bias" bans every token'):
         model.generate("a", logit_bias=dict.fromkeys(range(49152), -float("inf")))
     assert "".join(piece.text for piece in [first, *stream]) == "".join(f" {number}," for number in range(13, 23))
 
@@ -238,6 +238,8 @@ def test_bad_input_is_named(model, call, message):
         call(model)
 
 
-def test_a_text_model_does_not_embed(model):
+def test_a_text_model_does_not_embed_or_rerank(model):
+    with pytest.raises(UnsupportedError, match="use a reranker"):
+        model.rerank("a", ["b"])
     with pytest.raises(UnsupportedError, match="use an embedding model"):
         model.embed("a")

@@ -120,9 +120,8 @@ class _TextFront:
             if not (request.truncate and request.shift):
                 raise _too_long(len(sequence.tokens), self._num_ctx)
             truncated += len(sequence.shorten(self._num_ctx, keep))
-        context = (
-            tuple(self.tokenizer.unwrap(sequence.tokens)) if request.messages is None and not request.raw else None
-        )
+        wants_context = request.messages is None and not request.raw
+        context = tuple(self.tokenizer.unwrap(sequence.tokens)) if wants_context else None
         grammar = None if request.format is None else self._grammars.compile(request.format)
         return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, context, grammar)
 
@@ -197,8 +196,10 @@ def _wordpiece(loaded: Loaded) -> bool:
 
 
 def _score_width(name: str, metadata: Mapping[str, Any]) -> int:
-    labels = metadata.get(f"{metadata['general.architecture']}.classifier.output_labels") or ["score"]
-    if len(labels) > 1 and labels != ["yes", "no"]:
+    architecture = metadata["general.architecture"]
+    labels = metadata.get(f"{architecture}.classifier.output_labels") or ["score"]
+    # Only for this family does llama.cpp turn the outputs into probabilities.
+    if len(labels) > 1 and not (architecture.startswith("qwen3") and labels == ["yes", "no"]):
         raise ModelFileError(f"{name} is a classifier with {len(labels)} labels; only a reranker, with one, can be run")
     return len(labels)
 
@@ -213,10 +214,9 @@ def _wrong_kind(request: _Work, kind: str) -> Error:
     if isinstance(request, Request):
         route = "generate" if request.messages is None else "chat"
         return InvalidRequestError(f"this model does not support {route}: it is {kind}")
-    work, needed = (
-        ("embeddings", "an embedding model") if isinstance(request, EmbedRequest) else ("reranking", "a reranker")
-    )
-    return UnsupportedError(f"this model does not support {work}: it is {kind}; use {needed}")
+    if isinstance(request, EmbedRequest):
+        return UnsupportedError(f"this model does not support embeddings: it is {kind}; use an embedding model")
+    return UnsupportedError(f"this model does not support reranking: it is {kind}; use a reranker")
 
 
 def _too_long(tokens: int, num_ctx: int) -> InvalidRequestError:

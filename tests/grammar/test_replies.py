@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ollama_native
-from ollama_native import Error, InvalidRequestError, Model
+from ollama_native import InvalidRequestError, Model
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.grammar import Grammars
 from tests.grammar.schemas import ADA, ECHO, Formats, Home, Large, Person, record
@@ -105,7 +105,7 @@ def test_repetition_ends_a_reply_unless_the_schema_demands_it(model):
 def test_a_bias_chooses_only_among_what_the_grammar_allows(model):
     (seven,), (word,) = model.tokenize("7"), model.tokenize("the")
     assert model.generate("Hi", format={"enum": [3, 7]}, logit_bias={seven: 50, word: 100}).text == "7"
-    with pytest.raises(Error, match="logit_bias bans all"):
+    with pytest.raises(InvalidRequestError, match="bans every token that the format allows"):
         model.generate("Hi", format={"enum": [3, 7]}, logit_bias=dict.fromkeys(model.tokenize("37"), -math.inf))
 
 

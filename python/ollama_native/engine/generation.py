@@ -136,9 +136,8 @@ class Generation(Job):
         """Tells the request's fault from the model's, whose logits may not be numbers."""
         allowed = np.isfinite(logits)
         if self._grammar:
-            allowed &= (
-                np.unpackbits(np.frombuffer(self._grammar.mask(), np.uint8), bitorder="little")[: len(logits)] > 0
-            )
+            bits = np.frombuffer(self._grammar.mask(), np.uint8)
+            allowed &= np.unpackbits(bits, count=len(logits), bitorder="little") > 0
         return bool(allowed.any() and np.isneginf(self.sampler.adjusted(logits)[allowed]).all())
 
     def forced_tokens(self) -> list[int]:

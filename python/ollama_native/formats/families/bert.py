@@ -30,9 +30,7 @@ class Bert(Family):
     def _require_one_label(self) -> None:
         labels = len(self.setting("id2label", ())) or self.count("num_labels", 2)
         if labels != 1:
-            raise self.checkpoint.error(
-                f"it is a classifier with {labels} labels; only a reranker, with one, can be run"
-            )
+            raise self.checkpoint.error(f"it is a classifier with {labels} labels, and a reranker has only one")
 
     def source_name(self, stored_name: str) -> str:
         return stored_name.removeprefix("bert.").replace(".gamma", ".weight").replace(".beta", ".bias")
@@ -68,11 +66,8 @@ class Bert(Family):
                 yield from _with_bias(f"blk.{layer}.{ours}", f"encoder.layer.{layer}.{theirs}", shape)
         if self.pooling == RANK:
             # They are small, and their rounding would reach the score undamped.
-            head = (
-                *_with_bias("cls", "pooler.dense", (width, width)),
-                *_with_bias("cls.output", "classifier", (1, width)),
-            )
-            yield from (replace(weight, keep_f32=True) for weight in head)
+            for ours, theirs, rows in ("cls", "pooler.dense", width), ("cls.output", "classifier", 1):
+                yield from (replace(weight, keep_f32=True) for weight in _with_bias(ours, theirs, (rows, width)))
 
 
 def _with_bias(target: str, source: str, shape: tuple[int, ...]) -> Iterator[Weight]:
