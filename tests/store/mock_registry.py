@@ -47,6 +47,7 @@ class MockRegistry(FileServer):
         """Part of each address in storage. A change makes the old ones expire."""
         self.redirects = True
         self.redirects_uploads = False
+        self.withholds_manifests = False
         self.private = False
         self.realm = f"{self.url}/token"
         self.allowed_keys = None
@@ -100,8 +101,9 @@ class _Handler(FileHandler):
         self.unread = int(self.headers.get("Content-Length", 0))
         if not self.refused():
             self.route(address.path)
-        # As Go's server does when it answers before it has read a body.
-        self.close_connection |= self.unread > 0
+        # After an early answer. To close with a body unread could destroy that answer on its way.
+        while self.unread and (rest := self.rfile.read(min(self.unread, 1 << 20))):
+            self.unread -= len(rest)
 
     do_HEAD = do_POST = do_PATCH = do_PUT = do_GET
 
@@ -173,7 +175,7 @@ class _RegistryHandler(_Handler):
         key, _, signature = self.headers.get("Authorization", "").partition(":")
         nothing = base64.b64encode(hashlib.sha256(b"").hexdigest().encode()).decode()
         try:
-            signed = f"GET,http://{self.headers['Host']}{self.path},{nothing}".encode()
+            signed = f"GET,{registry.url}{self.path},{nothing}".encode()
             load_ssh_public_key(f"ssh-ed25519 {key}".encode()).verify(base64.b64decode(signature), signed)
         except (InvalidSignature, ValueError):
             self.answer(401, {}, b"bad signature")
@@ -199,7 +201,7 @@ class _RegistryHandler(_Handler):
             registry.manifests[name] = data
             self.answer(201)
         elif name in registry.manifests:
-            if registry.hold:
+            if registry.withholds_manifests:
                 registry.released.wait()
             self.answer(200, {}, registry.manifests[name])
         else:

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,8 +13,9 @@ from ollama_native.errors import Error, InvalidRequestError, ModelFileError, Net
 from ollama_native.store import Store, pull
 from ollama_native.store.pushing import push
 from ollama_native.store.registry import download, keys, upload
+from tests.processes import wait_until
 from tests.store.mock_registry import MockRegistry, digest_of, running
-from tests.store.registries import home, registry, steps  # noqa: F401
+from tests.store.registries import home, registry, secure_registry, steps  # noqa: F401
 from tests.store.stores import CONFIG, contents, write_model
 
 # ruff: noqa: F811
@@ -141,9 +143,41 @@ def test_an_mlx_model_is_refused_before_any_blob(store, registry):
 
 
 def test_a_pull_can_be_cancelled_while_the_manifest_is_withheld(store, registry, tiny):
-    registry.hold = True
+    registry.withholds_manifests = True
     with pytest.raises(KeyboardInterrupt):
         pull("tiny", store, cancel_after(2, "pulling manifest"))
+
+
+def test_over_tls_a_cancel_hangs_up_and_the_pull_resumes(store, secure_registry):
+    def cancel(progress):
+        if progress.completed == 70_000:
+            raise KeyboardInterrupt
+
+    server, name = secure_registry, f"{secure_registry.host}/me/tiny"
+    server.add("me/tiny:latest", model=WEIGHTS)
+    server.private, server.redirects, server.cut_at, server.hold = True, False, 70_000, True
+    with pytest.raises(KeyboardInterrupt):
+        pull(name, store, cancel)
+    wait_until(lambda: not any(thread.name == "transfer" for thread in threading.enumerate()))
+    server.cut_at = None
+    pull(name, store)
+    assert store.resolve(name).weights[0].read_bytes() == WEIGHTS
+
+
+def test_only_what_has_a_digest_may_leave_tls(store, secure_registry, registry, tiny):
+    secure_registry.add("me/tiny:latest", model=WEIGHTS)
+    pull(f"{secure_registry.host}/me/tiny", store)
+    assert secure_registry.storage.sent
+    secure_registry.refusal = (307, {"Location": f"{registry.url}/v2/library/tiny/manifests/latest"})
+    with pytest.raises(NetworkError, match=f"redirects to {registry.url}, which is not secure"):
+        pull(f"{secure_registry.host}/me/tiny", store)
+    assert registry.seen == []
+
+
+def test_a_certificate_that_is_not_trusted_is_refused(store, secure_registry, monkeypatch):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    with pytest.raises(NetworkError, match=r"certificate verify failed.*SSL_CERT_FILE"):
+        pull(f"{secure_registry.host}/me/tiny", store)
 
 
 def test_a_bad_mirror_is_named(store, registry, monkeypatch):

@@ -19,6 +19,7 @@ from ollama_native.store.registry.session import Session, TransientError, origin
 # Pieces are small and go out in order, so that the hash can follow close behind the streams.
 PIECE_BYTES = 16 << 20
 
+_THROTTLED_CHUNK_BYTES = 32 << 10
 _CHECKPOINT_S = 0.5
 _POLL_S = 0.05
 
@@ -158,7 +159,7 @@ class Download:
             self._crew.start(self._fetch_pieces)
 
     def _receive(self, response: httpx.Response, offset: int) -> None:
-        for chunk in response.iter_bytes():
+        for chunk in response.iter_bytes(_THROTTLED_CHUNK_BYTES if self._rate else None):
             self._partial.write(offset, chunk)
             offset += len(chunk)
             if offset > self._file.size:

@@ -34,13 +34,15 @@ def _load(path: Path) -> Ed25519PrivateKey:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise Error(f"{path} is not an Ed25519 key in OpenSSH's format with no passphrase; move it to get a new one")
+    # The user needs this file to add the key to an account. Signing does not.
+    with suppress(OSError), path.with_suffix(".pub").open("xb") as file:
+        file.write(_public_line(key) + b"\n")
     return key
 
 
 def _generate(path: Path) -> None:
     """The key appears whole. Of two processes that make one at once, both end up with the first one's."""
-    key = Ed25519PrivateKey.generate()
-    text = key.private_bytes(
+    text = Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,9 +50,7 @@ def _generate(path: Path) -> None:
     try:
         with open(descriptor, "wb") as file:
             file.write(text)
-        with suppress(FileExistsError):
-            _place(pending, path)
-            path.with_suffix(".pub").write_bytes(_public_line(key) + b"\n")
+        _place(pending, path)
     finally:
         Path(pending).unlink(missing_ok=True)
 
@@ -59,9 +59,8 @@ def _place(pending: str, path: Path) -> None:
     try:
         os.link(pending, path)
     except OSError:
-        if path.exists():
-            raise FileExistsError from None
-        os.rename(pending, path)  # The file system has no links.
+        if not path.exists():  # The file system has no links.
+            os.rename(pending, path)
 
 
 def _public_line(key: Ed25519PrivateKey) -> bytes:

@@ -1,14 +1,18 @@
 """HTTP requests to one server, which may redirect them anywhere but alone sees the credentials."""
 
+import os
 import platform
 import socket
+import ssl
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
+import httpcore
 import httpx
 
 from ollama_native import __version__
@@ -17,6 +21,7 @@ from ollama_native.errors import NetworkError
 CONNECT_TIMEOUT_S = 10
 STALL_TIMEOUT_S = 30
 
+_READ_BYTES = 1 << 20
 _MAX_REDIRECTS = 10
 _MAX_RENEWALS = 2
 _MAX_REPLY_BYTES = 16 << 20
@@ -72,7 +77,8 @@ class Session:
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._sockets_lock = threading.Lock()
         try:
-            self._client = httpx.Client(mounts=_NEVER_PROXIED, limits=httpx.Limits())
+            trust = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+            self._client = httpx.Client(verify=trust, mounts=_NEVER_PROXIED, limits=httpx.Limits())
         except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
             raise NetworkError(f"cannot use the proxy or certificate settings of this environment: {error}") from None
 
@@ -125,8 +131,9 @@ class Session:
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             reason = "timed out" if isinstance(error, httpx.TimeoutException) else str(error) or type(error).__name__
-            lasting = not isinstance(error, httpx.TransportError) or "CERTIFICATE_VERIFY_FAILED" in reason
-            raise (NetworkError if lasting else TransientError)(reason) from None
+            if "CERTIFICATE_VERIFY_FAILED" in reason:
+                raise NetworkError(f"{reason}; SSL_CERT_FILE can name the authorities to trust") from None
+            raise (TransientError if isinstance(error, httpx.TransportError) else NetworkError)(reason) from None
 
     def _authorized(self, request: _Request, url: httpx.URL) -> httpx.Response:
         if "Authorization" in request.headers:
@@ -165,14 +172,34 @@ class Session:
             url,
             headers=headers,
             content=request.body() if request.body else None,
-            extensions={"timeout": timeout.as_dict(), "trace": self._note_socket},
+            extensions={"timeout": timeout.as_dict(), "trace": self._on_connection},
         )
         return self._client.send(outgoing, stream=True)
 
-    def _note_socket(self, event: str, details: Mapping[str, Any]) -> None:
+    def _on_connection(self, event: str, details: Mapping[str, Any]) -> None:
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+            stream = details["return_value"]
+            stream.read = partial(_read_greedily, stream.read)
             with self._sockets_lock:
-                self._sockets.add(details["return_value"].get_extra_info("socket"))
+                self._sockets.add(stream.get_extra_info("socket"))
+
+
+@cache
+def _tls_context(*environment: str | None) -> ssl.SSLContext:
+    """Loading the authorities takes longer than a small pull. The arguments are the variables that httpx reads."""
+    return httpx.create_ssl_context()
+
+
+def _read_greedily(read: Callable[[int, float | None], bytes], max_bytes: int, timeout: float | None = None) -> bytes:
+    """Take all that has arrived. httpx reads 64 kB at most, or 16 kB with TLS, and its cost for each rivals hashing."""
+    chunks = [read(_READ_BYTES, timeout)]
+    room = _READ_BYTES - len(chunks[0])
+    # That nothing more has arrived is an error here. A real one comes again at the next read.
+    with suppress(httpcore.NetworkError, httpcore.TimeoutException):
+        while room and chunks[-1]:
+            chunks.append(read(min(room, max_bytes), 0))
+            room -= len(chunks[-1])
+    return b"".join(chunks)
 
 
 def parse_url(text: str) -> httpx.URL:

@@ -23,7 +23,8 @@ from ollama_native.store.registry.session import Reply, TransientError, origin, 
 MIN_PART_BYTES = 100_000_000
 _MAX_PART_BYTES = 1_000_000_000
 _USUAL_PARTS = 16
-# A registry may read the whole blob again before it accepts it.
+# A registry may read a part, or the whole blob, again before it accepts it.
+_PART_TIMEOUT_S = 120
 _COMMIT_TIMEOUT_S = 600
 _BINARY = {"Content-Type": "application/octet-stream"}
 
@@ -114,7 +115,7 @@ class Upload:
         if method == "PUT":
             # The address of storage is signed, and a second kind of authorization would be refused.
             headers["Authorization"] = ""
-        return self._registry.session.request(method, url, headers, partial(self._content, part))
+        return self._registry.session.request(method, url, headers, partial(self._content, part), _PART_TIMEOUT_S)
 
     def _content(self, part: _Part) -> Iterator[bytes]:
         md5, part.sent = hashlib.md5(usedforsecurity=False), 0
