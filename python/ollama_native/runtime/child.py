@@ -159,6 +159,7 @@ def main(*, warm: bool = False) -> NoReturn:
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         if warm:
+            import_module("ollama_native.runtime.worker")
             import_module("ollama_native.model")
         _serve(_messages(0), output)
     except BaseException:

@@ -9,7 +9,7 @@ from ollama_native.request import ModelSpec
 
 
 def with_draft(spec: ModelSpec, options: LoadOptions, find: Callable[[str], ModelSpec]) -> ModelSpec:
-    """`find` decides what a name may be. Loading reads only what it returns, and never the option itself."""
+    """`find` decides what a name may be. Loading opens only what it returns, never what the option names."""
     if not options.draft_model:
         return spec
     try:
