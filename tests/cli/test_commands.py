@@ -12,9 +12,10 @@ from ollama_native.store import Store
 from tests.cli.conftest import VARIANTS
 from tests.cli.processes import COMMAND, CTRL_C, Terminal, failure_of, output, output_of, run, started, visible
 from tests.models import COUNT
+from tests.store.stores import contents
 
 REMOTE = "hf.co/someone/something"
-HEAVY = {"ollama_native._core", "numpy", "httpx", "pydantic", "starlette", "rich.console", "prompt_toolkit"}
+HEAVY = {"ollama_native._core", "numpy", "httpx", "starlette", "rich.console", "prompt_toolkit"}
 
 
 @pytest.mark.parametrize("flag", ["--version", "-v"])
@@ -44,8 +45,8 @@ def imported_by(*arguments):
 
 def test_list_needs_neither_a_parser_nor_a_client_library(store):
     imported = imported_by("list", "count")
-    assert "ollama_native.cli.listing" in imported
-    assert not {"typer", *HEAVY} & imported
+    assert "ollama_native.cli.connection" in imported
+    assert not {"typer", "pydantic", *HEAVY} & imported
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "-h"]])
@@ -111,7 +112,7 @@ def test_ctrl_c_ends_a_pull_quietly_and_stores_nothing(hub, empty_store):
     assert status == 130
     assert "Traceback" not in rest
     assert "\x1b[?25h" in rest, "the cursor stays hidden"
-    assert not [path for path in empty_store.rglob("*") if path.is_file() and path.stat().st_size]
+    assert contents(Store(empty_store)) == []
 
 
 @pytest.mark.parametrize("command", ["serve", "start"])

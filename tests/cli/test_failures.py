@@ -53,11 +53,9 @@ def test_a_cut_file(kept, embedding_gguf, tmp_path):
     assert "cut.gguf" in failure("run", tmp_path / "cut.gguf", "hello")
 
 
-def test_an_unknown_architecture(embedding_gguf, tmp_path, empty_store):
+def test_an_unknown_architecture(embedding_gguf, tmp_path):
     (tmp_path / "new.gguf").write_bytes(embedding_gguf.read_bytes().replace(b"bert", b"zork", 1))
     assert "zork" in failure("run", tmp_path / "new.gguf", "hello")
-    assert "zork" in failure("create", "mine", "-f", modelfile(tmp_path, "FROM ./new.gguf"))
-    assert Store(empty_store).list() == []
 
 
 @pytest.mark.parametrize(

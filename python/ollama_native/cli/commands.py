@@ -25,8 +25,11 @@ _ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
 def parse_and_run(words: list[str]) -> int:
     """Returns the exit status. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
     invoke = partial(app, spelling.for_typer(words), prog_name="ollama-native", standalone_mode=False)
+    if completion.asked_by_bash():
+        completion.answer_bash(invoke)
+        return 0
     try:
-        return (completion.answer_bash(invoke) if completion.asked_by_bash() else invoke()) or 0
+        return invoke() or 0
     except _UsageError as error:
         raise InvalidRequestError(f"{error.format_message().rstrip('.')} (see --help)") from None
 

@@ -1,7 +1,5 @@
 """Where a command's work is done: at the server that `OLLAMA_HOST` names, or in this process."""
 
-from __future__ import annotations
-
 import socket
 from contextlib import suppress
 from functools import cached_property
@@ -24,7 +22,7 @@ class Connection:
         """Whether the server is on another machine."""
 
     @classmethod
-    def find(cls) -> Connection:
+    def find(cls) -> "Connection":
         """Another machine is never replaced by this one when it is down, or `rm` would empty the wrong store."""
         host = settings.text("OLLAMA_HOST")
         url = base_url(host)
@@ -32,7 +30,7 @@ class Connection:
             return cls(url, is_far=True)
         return cls(url if probe.is_listening(host) else None)
 
-    def __enter__(self) -> Connection:
+    def __enter__(self) -> "Connection":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.filters import is_searching
+from prompt_toolkit.formatted_text import FormattedText
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output import create_output
 
@@ -18,7 +19,7 @@ from ollama_native.errors import Error
 
 _QUOTES = '"""'
 _OPENING = re.compile(rf"\s*(/set\s+system\s+)?{_QUOTES}")
-_PLACEHOLDER = [("fg:ansibrightblack", "Send a message (/? for help)")]
+_PLACEHOLDER = FormattedText([("fg:ansibrightblack", "Send a message (/? for help)")])
 
 
 class _EditorWanted(Exception):
