@@ -169,10 +169,11 @@ def test_obsolete_parameters_are_dropped_with_a_warning():
     ("content", "message"),
     [
         (TEXT.encode("cp1252"), r"\(line 3\): the Modelfile is not UTF-8"),
-        (TEXT.encode("utf-16-le"), r"\(line 1\): the Modelfile holds a NUL character, so it is not UTF-8"),
+        (TEXT.encode("utf-16-le"), r"\(line 1\): the Modelfile is not UTF-8"),
+        (b"FROM base\nSYSTEM a\0b", r"\(line 2\): the Modelfile holds a NUL"),
         (b"GGUF\x03\0\0\0", "is not a Modelfile"),
     ],
-    ids=["cp1252", "utf-16 without a mark", "gguf"],
+    ids=["cp1252", "utf-16 without a mark", "nul", "gguf"],
 )
 def test_other_encodings_are_refused_and_not_guessed(tmp_path, content, message):
     (tmp_path / "Modelfile").write_bytes(content)

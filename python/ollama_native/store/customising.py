@@ -98,13 +98,20 @@ def _config(recipe: Recipe) -> dict[str, Any]:
     for name, (key, kind, expected) in _INFO.items():
         value = recipe.info.get(name)
         value = int(value) if isinstance(value, float) and value.is_integer() else value
-        wrong_items = isinstance(value, list) and not all(isinstance(item, str) for item in value)
-        if value is not None and (type(value) is not kind or wrong_items or (kind is int and not 0 <= value < 2**63)):
+        if value is not None and not _is_info_value(value, kind):
             raise InvalidRequestError(f"info.{name} must be {expected}, not {value!r:.60}")
         config[key] = value
     if config["model_family"]:
         config["model_families"] = [config["model_family"]]
     return {key: value for key, value in config.items() if value}
+
+
+def _is_info_value(value: object, kind: type) -> bool:
+    if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+        return False
+    if isinstance(value, int) and not 0 <= value < 2**63:
+        return False
+    return type(value) is kind
 
 
 def _as_json(message: object) -> dict[str, Any]:
