@@ -238,6 +238,7 @@ def test_template_system_and_params_files_become_the_models_defaults(store, hub,
         ("template", b"{% if x %}a{% endif %}"),
         ("system", b"\xff"),
         ("params", b"[1]"),
+        ("mmproj.gguf", b"GGUF"),
         ("params", b'{"top_k": "many"}'),
     ],
 )

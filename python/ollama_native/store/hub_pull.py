@@ -48,7 +48,7 @@ class _Pull:
         parts = self._gguf_parts(name.chosen_tag)
         pulled = self._gguf(parts) if parts else self._converted(name.chosen_tag)
         projector = gguf_choice.projector(self._files, parts[0].name if parts else "")
-        projectors = [self._projector(self._files[projector])] if projector else []
+        projectors = self._projectors(self._files[projector]) if projector else []
         preset = self._preset()
         own_template = any(layer.media_type == media.TEMPLATE for layer in preset)
         layers = [pulled.layer] if own_template else pulled.layers(self._draft)
@@ -98,16 +98,20 @@ class _Pull:
         known = weights.made_from(self._draft.store, origin)
         return known if known and self._draft.keep(known.layer) else None
 
-    def _projector(self, file: RemoteFile) -> Layer:
-        layer = Layer(media.PROJECTOR, file.digest or "", file.size)
-        if file.digest and self._draft.keep(layer):
-            return layer
+    def _projectors(self, file: RemoteFile) -> list[Layer]:
+        """Empty if the file is no projector, since the model is of use without one."""
         (path,) = self._fetch([file])
-        if read_header(path).architecture != "clip":
-            raise ModelFileError(f"{file.name} of {self._repository.label} is named as a projector, but is not one")
-        if self._repository.cached(file) or not file.digest:
-            return self._draft.add(media.PROJECTOR, Stream.of_file(path), Progress(f"copying {file.name}"))
-        return self._downloads.layer(media.PROJECTOR, file)
+        try:
+            if read_header(path).architecture != "clip":
+                raise ModelFileError("it is not a projector")
+        except ModelFileError as error:
+            self._ignore(file.name, error)
+            return []
+        if file.digest and not self._repository.cached(file):
+            return [self._downloads.layer(media.PROJECTOR, file)]
+        if file.digest and self._draft.keep(layer := Layer(media.PROJECTOR, file.digest, file.size)):
+            return [layer]
+        return [self._draft.add(media.PROJECTOR, Stream.of_file(path), Progress(f"copying {file.name}"))]
 
     def _preset(self) -> list[Layer]:
         """A file that cannot be used is left out: it may be there for another program, and the user cannot mend it."""
@@ -119,10 +123,13 @@ class _Pull:
                 try:
                     check(data.decode())
                 except (Error, RecursionError, ValueError) as error:
-                    self._draft.report(Progress(f"ignoring the repository's {name} file: {error}"))
+                    self._ignore(name, error)
                 else:
                     layers.append(self._draft.add_bytes(media_type, data))
         return layers
+
+    def _ignore(self, name: str, reason: Exception) -> None:
+        self._draft.report(Progress(f"ignoring the repository's {name} file: {reason}"))
 
     def _fetch(self, files: Sequence[RemoteFile], *, spare: int = 0, quiet: bool = False) -> list[Path]:
         """Download what the user's cache lacks."""

@@ -51,7 +51,7 @@ def _pull_from_registry(name: str, store: Store, report: Report, insecure: bool)
 def _checked(data: bytes) -> Manifest:
     try:
         manifest = Manifest.decode(data)
-        if any(layer.size < 0 or layer.digest != layer.digest.lower() for layer in manifest.blobs):
+        if any(not 0 <= layer.size < 1 << 63 or layer.digest != layer.digest.lower() for layer in manifest.blobs):
             raise ValueError("invalid layer")
     except ValueError:
         raise NetworkError("pull model manifest: the registry's reply is not the manifest of a model") from None

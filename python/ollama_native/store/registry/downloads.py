@@ -55,12 +55,8 @@ class Downloads:
             shutil.rmtree(_home(self._draft.store) / oid, ignore_errors=True)
 
     def _at_hand(self, file: RemoteFile) -> Path | None:
-        key = file.oid, file.size
-        if (
-            key not in self._paths
-            and file.digest
-            and self._draft.keep(layer := Layer(media.MODEL, file.digest, key[1]))
-        ):
+        key, layer = (file.oid, file.size), Layer(media.MODEL, file.digest or "", file.size)
+        if key not in self._paths and file.digest and self._draft.keep(layer):
             self._paths[key] = self._draft.store.blob_path(layer)
         return self._paths.get(key)
 
