@@ -1,6 +1,7 @@
 """The engine in this process, on the 135M model. Run again with OLLAMA_NATIVE_KERNELS=off to compare."""
 
 import itertools
+import time
 
 import pytest
 
@@ -47,6 +48,30 @@ def test_a_cached_prompt_of_1000_tokens(benchmark, model):
 def test_decoding_32_tokens(benchmark, model, streams):
     replies = benchmark(model.generate, ["1, 2, 3, 4, 5, 6, 7, 8,"] * streams, raw=True, num_predict=32)
     assert [reply.generated_tokens for reply in replies] == [32] * streams
+
+
+@pytest.mark.parametrize("streams", [1, 8])
+def test_the_share_of_decoding_outside_native_calls(benchmark, model, streams, monkeypatch, capsys):
+    native_s = []
+
+    def timed(call):
+        def wrapper(*arguments):
+            started = time.perf_counter()
+            result = call(*arguments)
+            native_s.append(time.perf_counter() - started)
+            return result
+
+        return wrapper
+
+    monkeypatch.setattr(core.Context, "process", timed(core.Context.process))
+    monkeypatch.setattr(core.Sampler, "sample", timed(core.Sampler.sample))
+    prompts = [f"Write a long story about {next(serials)} foxes." for _ in range(streams)]
+    started = time.perf_counter()
+    benchmark.pedantic(model.generate, [prompts], {"num_predict": 200, "temperature": 0.8, "seed": 0})
+    share = benchmark.extra_info["python_share"] = 1 - sum(native_s) / (time.perf_counter() - started)
+    with capsys.disabled():
+        print(f" Python takes {share:.1%} with {streams} stream(s)")
+    assert 0 < share < 1
 
 
 def test_sampling_a_token(benchmark, spec):
