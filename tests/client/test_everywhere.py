@@ -58,6 +58,7 @@ def test_embeddings_are_lists_of_unit_vectors(client):
     reply = client.embed(EMBEDDING_MODEL, ("a", "b"), dimensions=64)
     assert [(type(v), len(v), math.hypot(*v)) for v in reply["embeddings"]] == [(list, 64, pytest.approx(1))] * 2
     assert client.embed(EMBEDDING_MODEL, "").embeddings == []
+    assert client.embed(EMBEDDING_MODEL, "a " * 600).prompt_truncated_count > 0
     assert client.embeddings(EMBEDDING_MODEL, "a").embedding == pytest.approx(
         client.embed(EMBEDDING_MODEL, "a").embeddings[0], abs=1e-3
     )

@@ -152,12 +152,12 @@ class _Response(Record):
     prompt_eval_duration: int | None = None
     eval_count: int | None = None
     eval_duration: int | None = None
+    prompt_truncated_count: int | None = None
     peak_memory: int | None = None
 
 
 class _TextResponse(_Response):
     prompt_eval_cached_count: int | None = None
-    prompt_truncated_count: int | None = None
     logprobs: Sequence[Logprob] | None = None
 
 
