@@ -18,7 +18,9 @@ _SAMPLE_INTERVAL_S = 0.005
 _CREATE = """
 import sys
 from pathlib import Path
-from ollama_native.store import Modelfile, Store, create
+from ollama_native.store.modelfile import Modelfile
+from ollama_native.store.store import Store
+from ollama_native.store.creating import create
 create("converted", Modelfile(sys.argv[1]), Store(Path(sys.argv[2])), quantize=sys.argv[3])
 """
 

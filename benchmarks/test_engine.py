@@ -10,7 +10,8 @@ from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.scheduler import Scheduler
 from ollama_native.engine.sequence import Sequence
 from ollama_native.native import core
-from ollama_native.store import Store, locate
+from ollama_native.store.locating import locate
+from ollama_native.store.store import Store
 from tests.engine.fakes import FakeMemory
 from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL
 

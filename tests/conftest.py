@@ -52,7 +52,8 @@ def pytest_configure(config):
 
 
 def _weights(name) -> Path:
-    from ollama_native.store import Store, locate
+    from ollama_native.store.locating import locate
+    from ollama_native.store.store import Store
 
     return locate(name, Store(STORE)).weights[0]
 

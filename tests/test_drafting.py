@@ -5,7 +5,9 @@ import pytest
 import ollama_native
 from ollama_native import InvalidRequestError, Model, NotEnoughMemoryError, NotFoundError, machine
 from ollama_native.engine.drafting.model import DraftModel
-from ollama_native.store import Modelfile, Store, create
+from ollama_native.store.creating import create
+from ollama_native.store.modelfile import Modelfile
+from ollama_native.store.store import Store
 from tests.engine.steps import make_drafts_free, watch
 from tests.models import COUNT, TEXT_MODEL, assert_same_reply
 from tests.test_architectures import GREEDY, assert_same, text, write_model

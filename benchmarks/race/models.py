@@ -13,7 +13,10 @@ from benchmarks.race.tools import ROOT
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.native import core
 from ollama_native.progress import terminal_progress
-from ollama_native.store import Modelfile, Store, create, locate
+from ollama_native.store.creating import create
+from ollama_native.store.locating import locate
+from ollama_native.store.modelfile import Modelfile
+from ollama_native.store.store import Store
 
 OUTPUT = ROOT / "build" / "race"
 STORE = OUTPUT / "store"

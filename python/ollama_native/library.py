@@ -27,7 +27,8 @@ from ollama_native.request import (
 )
 from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.worker import Worker, load_here
-from ollama_native.store import Store, locate
+from ollama_native.store.locating import locate
+from ollama_native.store.store import Store
 from ollama_native.streams import drain, events
 
 if TYPE_CHECKING:

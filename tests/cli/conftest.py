@@ -14,7 +14,9 @@ from subprocess import CompletedProcess
 import pytest
 
 from ollama_native.cli import main
-from ollama_native.store import Modelfile, Store, create
+from ollama_native.store.creating import create
+from ollama_native.store.modelfile import Modelfile
+from ollama_native.store.store import Store
 from tests.cli.processes import started
 from tests.cli.scripted import Scripted
 

@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 import pytest
 
 from ollama_native import __version__
-from ollama_native.store import Store
+from ollama_native.store.store import Store
 from tests.cli.conftest import VARIANTS
 from tests.cli.processes import COMMAND, CTRL_C, Terminal, failure_of, output, output_of, run, started, visible
 from tests.models import COUNT

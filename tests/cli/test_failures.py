@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from ollama_native.store import Store
+from ollama_native.store.store import Store
 from tests.cli.processes import COMMAND, environment, failure
 
 pytestmark = pytest.mark.usefixtures("empty_store")

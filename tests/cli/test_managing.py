@@ -5,7 +5,7 @@ import re
 import pytest
 
 from ollama_native.cli import connection
-from ollama_native.store import Store
+from ollama_native.store.store import Store
 from tests.cli.conftest import linked_copy
 from tests.cli.processes import failure_of, output_of
 from tests.models import COUNT

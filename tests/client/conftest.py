@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 import ollama_native
-from ollama_native.store import Store, locate
+from ollama_native.store.locating import locate
+from ollama_native.store.store import Store
 from tests.models import EMBEDDING_MODEL, RERANK_MODEL, STORE, TEXT_MODEL
 from tests.processes import PATIENCE_S
 from tests.server.running import Server

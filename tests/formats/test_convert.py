@@ -68,9 +68,10 @@ def test_memory_does_not_grow_with_the_size_of_a_tensor(tmp_path):
 
 def test_converting_imports_no_torch(folder):
     script = (
-        "import sys, ollama_native.store as store\n"
+        "import sys\n"
+        "from ollama_native.store import locating, store\n"
         "assert not {'numpy', 'httpx', 'huggingface_hub'} & set(sys.modules)\n"
-        "store.locate(sys.argv[1], store.Store(sys.argv[1] + '-store'))\n"
+        "locating.locate(sys.argv[1], store.Store(sys.argv[1] + '-store'))\n"
         "assert not {'torch', 'transformers', 'tokenizers'} & set(sys.modules)"
     )
     result = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True, check=False)

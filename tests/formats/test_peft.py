@@ -7,7 +7,9 @@ import torch
 import transformers
 
 from ollama_native import Model
-from ollama_native.store import Modelfile, Store, create
+from ollama_native.store.creating import create
+from ollama_native.store.modelfile import Modelfile
+from ollama_native.store.store import Store
 from tests.formats import vocabularies
 from tests.formats.test_families import DECODER, saved
 from tests.models import TEXT_MODEL

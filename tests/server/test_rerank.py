@@ -2,7 +2,8 @@
 
 import pytest
 
-from ollama_native.store import Store, locate
+from ollama_native.store.locating import locate
+from ollama_native.store.store import Store
 from tests.models import EMBEDDING_MODEL, RERANK_MODEL, STORE
 
 DOCUMENTS = ["Pumps move water.", "Paris is the capital of France.", "France is known for cheese."]

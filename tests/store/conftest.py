@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from huggingface_hub import constants
 
-from ollama_native.store import Store
+from ollama_native.store.store import Store
 from tests.store.mock_hub import MockHub
 
 

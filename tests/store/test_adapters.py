@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from ollama_native.errors import ModelFileError
-from ollama_native.store import Modelfile, create
+from ollama_native.store.creating import create
+from ollama_native.store.modelfile import Modelfile
 from tests.formats.adapters import QUERY, tiny_adapter
 from tests.formats.checkpoints import VOCAB_SIZE, tiny_llama
 from tests.formats.ggufs import write_gguf

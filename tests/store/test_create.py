@@ -12,8 +12,10 @@ import pytest
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NotFoundError
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.request import Message, Preset
-from ollama_native.store import Modelfile, Store, create
+from ollama_native.store.creating import create
+from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.showing import show
+from ollama_native.store.store import Store
 from tests.formats.checkpoints import convert, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
 from tests.store.stores import CONFIG, contents, write_model
@@ -27,7 +29,12 @@ def make(store, tmp_path):
 
 def in_a_process(store, tmp_path, before):
     script = (
-        f"import os, sys\nfrom ollama_native.store import *\nfrom ollama_native.errors import Error\n{before}\n"
+        "import os, sys\n"
+        "from ollama_native.errors import Error\n"
+        "from ollama_native.store.creating import create\n"
+        "from ollama_native.store.modelfile import Modelfile\n"
+        "from ollama_native.store.store import Store\n"
+        f"{before}\n"
         "try: create('m', Modelfile('model.gguf'), Store(sys.argv[1]))\n"
         "except Error as error: print(error)"
     )

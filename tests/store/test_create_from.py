@@ -9,11 +9,13 @@ from ollama_native.api.routes import JOB_ROUTES
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.request import Message, ToolCall
-from ollama_native.store import Modelfile, Store, create, digests
-from ollama_native.store.creating import create_from
+from ollama_native.store import digests
+from ollama_native.store.creating import create, create_from
 from ollama_native.store.draft import silent
+from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.recipe import Recipe
 from ollama_native.store.sending import request_body
+from ollama_native.store.store import Store
 from ollama_native.store.uploads import Upload
 from tests.formats.adapters import tiny_adapter
 from tests.formats.checkpoints import add_pooling, tiny_llama

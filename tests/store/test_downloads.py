@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ollama_native.errors import Error, InvalidRequestError, NetworkError
-from ollama_native.store import pull
+from ollama_native.store.pulling import pull
 from ollama_native.store.registry import download, downloads, partial, session, throttle
 from tests.formats.ggufs import write_gguf
 from tests.processes import PATIENCE_S, python, wait_until
@@ -24,6 +24,7 @@ from tests.store.registries import home, registry  # noqa: F401
 from tests.store.stores import contents
 
 SIZE = 2_400_000
+IMPORTS = "from ollama_native.store.pulling import pull; from ollama_native.store.store import Store"
 HALF = SIZE // 2
 PIECE = 500_000
 
@@ -135,7 +136,7 @@ def test_a_cancel_ends_silent_connections_and_the_next_pull_asks_for_the_rest(so
 
 def test_a_killed_process_is_resumed(source, store):
     source.server.cut_at, source.server.hold = HALF, True
-    code = f"from ollama_native.store import *; pull({source.name!r}, Store({str(store.root)!r}))"
+    code = f"{IMPORTS}; pull({source.name!r}, Store({str(store.root)!r}))"
     with python(code) as process:
         wait_until(lambda: any(json.loads(path.read_text())["held"] == [[0, HALF]] for path in records(store)))
         process.kill()
@@ -246,7 +247,7 @@ def test_room_is_needed_only_for_what_is_still_to_come(source, store, monkeypatc
 
 def test_two_processes_that_want_one_blob_download_it_once(source, store):
     code = f"""
-from ollama_native.store import *
+{IMPORTS}
 pull({source.alias!r}, Store({str(store.root)!r}), lambda step: step.completed == 0 and (print(flush=True), input()))
 """
     waiting = threading.Event()

@@ -4,7 +4,7 @@ import pytest
 
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotFoundError
 from ollama_native.formats.gguf_file import read_header
-from ollama_native.store import locate
+from ollama_native.store.locating import locate
 from ollama_native.store.names import Name
 from tests.formats.checkpoints import tiny_llama
 from tests.formats.ggufs import write_gguf

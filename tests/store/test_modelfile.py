@@ -4,8 +4,7 @@ from hypothesis import strategies as st
 
 from ollama_native.errors import InvalidRequestError, NotFoundError
 from ollama_native.request import Message
-from ollama_native.store import Modelfile
-from ollama_native.store.modelfile import render
+from ollama_native.store.modelfile import Modelfile, render
 
 TEXT = '''# A waiter
 FROM ./model.gguf

@@ -10,9 +10,10 @@ import pytest
 
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NetworkError, NotFoundError
 from ollama_native.formats.gguf_file import read_header
-from ollama_native.store import gguf_choice, locate, pulling
+from ollama_native.store import gguf_choice, pulling
 from ollama_native.store import hub as hub_client
 from ollama_native.store import manifest as media
+from ollama_native.store.locating import locate
 from ollama_native.store.registry import downloads
 from tests.formats.checkpoints import add_pooling, convert, edit_json, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf

@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NetworkError, NotFoundError
-from ollama_native.store import Store, pull
+from ollama_native.store.pulling import pull
 from ollama_native.store.pushing import push
 from ollama_native.store.registry import download, keys, upload
+from ollama_native.store.store import Store
 from tests.processes import wait_until
 from tests.store.mock_registry import MockRegistry, digest_of, running
 from tests.store.registries import home, registry, secure_registry, steps  # noqa: F401

@@ -7,8 +7,11 @@ from ollama_native.chat.goprompt import render_chat
 from ollama_native.chat.gotemplate import Template
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.request import Message
-from ollama_native.store import Modelfile, create, locate, stand_in
 from ollama_native.store import manifest as media
+from ollama_native.store import stand_in
+from ollama_native.store.creating import create
+from ollama_native.store.locating import locate
+from ollama_native.store.modelfile import Modelfile
 from tests.formats.checkpoints import edit_json, tiny_llama
 
 TAGGED = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</{{ m.role }}>\n{% endfor %}<assistant>"

@@ -8,8 +8,8 @@ import pytest
 
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotFoundError
 from ollama_native.request import Message, Preset, ToolCall
-from ollama_native.store import Store
 from ollama_native.store.names import Name
+from ollama_native.store.store import Store
 from tests.formats.ggufs import write_gguf
 from tests.store.stores import LIBRARY, write_model
 
