@@ -34,13 +34,19 @@ class FakeHost:
 
 
 class Machine:
-    """A load ends only while `open` is set. A model needs `SIZE` of the CPU's memory unless `needs` has its name."""
+    """A dry run ends only while `measured` is set, and a load only while `open` is.
+
+    A model needs `SIZE` of the CPU's memory unless `needs` has its name.
+    """
 
     def __init__(self):
         self.hosts = []
         self.memory = {CPU: 100 * SIZE}
         self.swap_bytes = 0
         self.needs = {}
+        self.measuring = threading.Event()
+        self.measured = threading.Event()
+        self.measured.set()
         self.loading = threading.Event()
         self.open = threading.Event()
         self.open.set()
@@ -68,6 +74,8 @@ class Machine:
         return self.memory[device] - sum(taken)
 
     def _load(self, spec, options, make_room):
+        self.measuring.set()
+        assert self.measured.wait(PATIENCE_S)
         needs = self.needs.get(spec.name, {CPU: SIZE})
         free = {device: self._free(device) for device in self.memory}
         make_room(estimate(spec.name, needs, free, options.num_ctx, swap_bytes=self.swap_bytes))

@@ -76,7 +76,7 @@ def test_no_mix_of_requests_wedges_or_closes_a_model_in_use(machine, room):
             if rng.random() < 0.8:
                 host = host_of(lease)
                 if rng.random() < 0.2:
-                    machine.runtime.unload(lease.spec)
+                    machine.runtime.unload(lease.spec.name)
                 assert (host.name, host.options, host.closed.is_set()) == (lease.spec.name, lease.setup.options, False)
             lease.close()
 
@@ -109,10 +109,52 @@ def test_unloading_frees_an_idle_model_at_once_and_a_busy_one_afterwards(machine
     idle, lease = machine.use("idle"), machine.lease("busy")
     busy = host_of(lease)
     for name in ("idle", "busy", "never loaded"):
-        machine.runtime.unload(spec(name))
+        machine.runtime.unload(name)
     assert (idle.closed.is_set(), busy.closed.is_set()) == (True, False)
     lease.close()
     assert busy.closed.wait(PATIENCE_S)
+
+
+def test_any_name_of_its_weights_unloads_a_model(machine):
+    host = machine.use("first", weights="blob")
+    machine.runtime.unload("second", host.spec.weights)
+    assert host.closed.is_set()
+
+
+@pytest.mark.parametrize("client_stays", [True, False])
+def test_a_model_that_is_unloaded_as_it_loads_goes_after_its_requests(machine, client_stays):
+    machine.open.clear()
+    lease = machine.lease(keep_alive_s=math.inf)
+    machine.loading.wait(PATIENCE_S)
+    if not client_stays:
+        lease.close()
+    machine.runtime.unload("model")
+    machine.open.set()
+    machine.settle()
+    assert machine.hosts[0].closed.is_set() != client_stays
+    lease.close()
+    assert machine.hosts[0].closed.wait(PATIENCE_S)
+
+
+def test_unloading_does_not_wait_for_the_dry_run_of_another_model(machine):
+    host = machine.use("idle")
+    machine.measured.clear()
+    machine.measuring.clear()
+    machine.lease("slow")
+    machine.measuring.wait(PATIENCE_S)
+    machine.runtime.unload("idle")
+    assert (machine.names(), host.closed.is_set()) == ([], False)
+    machine.measured.set()
+    assert host.closed.wait(PATIENCE_S)
+
+
+def test_a_name_that_gets_other_weights_leaves_no_model_behind(machine):
+    running = machine.lease(weights="old", keep_alive_s=math.inf)
+    old, new = host_of(running), machine.use(weights="new")
+    assert not old.closed.is_set()
+    running.close()
+    assert old.closed.wait(PATIENCE_S)
+    assert [resident.spec for resident in machine.runtime.loaded()] == [new.spec]
 
 
 @pytest.mark.parametrize(("name", "kind"), [("damaged", ModelFileError), ("bug", Error)])

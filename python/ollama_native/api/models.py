@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -65,9 +66,7 @@ def delete(store: Store, body: Json, runtime: Runtime[Any] | None = None) -> Jso
     name = NamedBody.parse(body).subject()
     if runtime and (spelling := _spelling(store, name)):
         # First, because Windows cannot remove a file that is mapped.
-        for resident in runtime.loaded():
-            if resident.spec.name == spelling:
-                runtime.unload(resident.spec)
+        runtime.unload(spelling)
     editing.delete(store, name)
     return {}
 
@@ -88,11 +87,12 @@ def _spelling(store: Store, name: str) -> str | None:
 
 def _resident_json(store: Store, resident: Resident) -> Json:
     name = resident.spec.name
-    try:
-        stored = store.describe(name)
-        digest, details = stored.digest, stored.details
-    except Error:  # a file that is in no store, or a model that was removed since it was loaded
-        digest, details = "", {"format": "gguf"}
+    digest, details = "", {"format": "gguf"}
+    # It may be a file that is in no store, or have been removed or replaced since it was loaded.
+    with suppress(Error):
+        if store.resolve(name).weights == resident.spec.weights:
+            stored = store.describe(name)
+            digest, details = stored.digest, stored.details
     expiry = datetime.now().astimezone() + timedelta(seconds=min(resident.expires_in_s, LONGEST_S))
     return {
         "name": name,

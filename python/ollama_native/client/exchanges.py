@@ -11,7 +11,7 @@ from ollama_native.api.models import stored_name
 from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, ModelRoute
 from ollama_native.client.shared import Shared
 from ollama_native.client.transport import Json, Report
-from ollama_native.errors import ClosedError, NotFoundError, UnsupportedError
+from ollama_native.errors import ClosedError, ModelFileError, NotFoundError, UnsupportedError
 from ollama_native.events import Cancel, Event, Failed, Host, Progress
 from ollama_native.progress import terminal_progress
 from ollama_native.request import ModelSpec
@@ -98,16 +98,22 @@ class _ModelExchange(Exchange):
     def _begin(self, body: Json) -> None:
         call = self._call = self._route.parse(body)
         self._format = self._route.format(call)
-        with terminal_progress() as show:
-            spec = find(call, partial(self._report, show))
-        runtime = Shared.current().runtime
+        spec = self._find()
         if call.unloads:
-            runtime.unload(spec)
+            Shared.current().runtime.unload(spec.name, spec.weights)
             self._post(None)
-            return
+        else:
+            self._lease(spec)
+
+    def _find(self) -> ModelSpec:
+        with terminal_progress() as show:
+            return find(self._call, partial(self._report, show))
+
+    def _lease(self, spec: ModelSpec) -> None:
+        call, runtime = self._call, Shared.current().runtime
         lease = runtime.lease(spec, call.load_options(spec), call.keep_alive_s, as_loaded=call.as_loaded)
         self._on_close(lease.close)
-        lease.ready.add_done_callback(lambda _: self._post(Step(partial(self._submit, lease, spec))))
+        lease.ready.add_done_callback(lambda _: self._post(Step(partial(self._submit, lease))))
 
     def _report(self, show: Report, progress: Progress) -> None:
         """Finding a model reports only when it has to download or convert, which unloading is no reason for."""
@@ -117,10 +123,14 @@ class _ModelExchange(Exchange):
             raise ClosedError("the request was cancelled")
         show(progress)
 
-    def _submit(self, lease: Lease[Host], spec: ModelSpec) -> None:
+    def _submit(self, lease: Lease[Host]) -> None:
+        # The model may have been replaced or deleted while the request waited for its load.
+        if isinstance(lease.ready.exception(), ModelFileError | NotFoundError) and (spec := self._find()) != lease.spec:
+            self._lease(spec)
+            return
         lease.ready.result()
         self._call.mark_loaded()
-        if request := self._call.request_for(spec):
+        if request := self._call.request_for(lease.spec):
             self._on_close(lease.submit(request, self._post))
         else:
             self._post(None)

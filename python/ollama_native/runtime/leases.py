@@ -78,6 +78,7 @@ class Runtime(Generic[H]):
                 raise ClosedError("shutting down")
             slot = self._slots.setdefault(spec.weights, Slot(spec, setup))
             self._check_queue(slot)
+            self._dismiss_replaced(spec)
             lease = Lease(spec, setup, keep_alive_s, as_loaded, next(self._arrivals), self._release)
             slot.waiting.append(lease)
             slot.admit()
@@ -94,17 +95,23 @@ class Runtime(Generic[H]):
             ]
         return sorted(residents, key=lambda resident: (-resident.expires_in_s, resident.spec.name))
 
-    def unload(self, spec: ModelSpec) -> None:
-        """Free an idle model before returning, and a busy one when its requests have finished."""
-        with self._measuring:
+    def unload(self, name: str, weights: tuple[Path, ...] = ()) -> None:
+        """Free the model that has these weights, and any that was last asked for by this name.
+
+        One that is busy or loading goes when its requests have finished. An idle one goes before this returns, unless
+        another is being measured, which may take long: then it goes right after that.
+        """
+        with ExitStack() as measuring:
+            at_once = self._measuring.acquire(blocking=False)
+            if at_once:
+                measuring.callback(self._measuring.release)
             with self._changed:
-                if (slot := self._slots.get(spec.weights)) is None:
-                    return
-                slot.keep_alive_s = 0
-                hosts = slot.take_host() if slot.idle else []
+                slots = [slot for key, slot in self._slots.items() if key == weights or slot.spec.name == name]
+                for slot in slots:
+                    slot.dismiss()
+                hosts = [host for slot in slots if at_once and slot.idle for host in slot.take_host()]
+                self._changed.notify()
             _close(hosts)
-        with self._changed:
-            self._changed.notify()
 
     def close(self) -> None:
         """Fail every request and free every model. A load in progress is freed when it ends; `join` waits for that."""
@@ -125,6 +132,13 @@ class Runtime(Generic[H]):
         beyond = {slot: len(slot.running) + len(slot.waiting) - parallel for slot in self._slots.values()}
         if beyond[wanted] >= 0 and sum(max(0, count) for count in beyond.values()) >= settings.max_queue():
             raise BusyError("server busy, please try again. maximum pending requests exceeded")
+
+    def _dismiss_replaced(self, spec: ModelSpec) -> None:
+        """A pull or a create has given the name other weights, and no request could reach the old ones to stop them."""
+        for weights, slot in self._slots.items():
+            if slot.spec.name == spec.name and weights != spec.weights:
+                slot.dismiss()
+                self._changed.notify()
 
     def _release(self, lease: Lease[H]) -> None:
         with self._changed:
@@ -159,7 +173,7 @@ class Runtime(Generic[H]):
                     return partial(_close, expired)
                 if wanted := [slot for slot in self._slots.values() if slot.waiting and not slot.tenant]:
                     slot = min(wanted, key=lambda slot: slot.waiting[0].arrival)
-                    return partial(self._load, slot, slot.next_to_load)
+                    return partial(self._load, slot, slot.begin_load(default_keep_alive_s()))
                 self._await_change()
         return None
 
@@ -181,7 +195,7 @@ class Runtime(Generic[H]):
                 slot.refuse([other for other in slot.waiting if other.setup == lease.setup], as_error(cause))
             return
         with self._changed:
-            slot.move_in(tenant, lease, default_keep_alive_s() if lease.keep_alive_s is None else lease.keep_alive_s)
+            slot.move_in(tenant)
             unwanted = slot.take_host() if self._closed else []
         _close(unwanted)
 

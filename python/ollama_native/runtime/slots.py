@@ -102,13 +102,15 @@ class Slot(Generic[H]):
             return -math.inf
         return self.idle_since + self.keep_alive_s
 
-    @property
-    def next_to_load(self) -> Lease[H]:
-        return next((lease for lease in self.waiting if not lease.as_loaded), self.waiting[0])
+    def begin_load(self, default_keep_alive_s: float) -> Lease[H]:
+        """Take on the setup of the first request that cares which it gets, and return that request."""
+        lease = next((lease for lease in self.waiting if not lease.as_loaded), self.waiting[0])
+        self.spec, self.setup = lease.spec, lease.setup
+        self.keep_alive_s = default_keep_alive_s if lease.keep_alive_s is None else lease.keep_alive_s
+        return lease
 
-    def move_in(self, tenant: Tenant[H], lease: Lease[H], keep_alive_s: float) -> None:
-        self.tenant, self.spec, self.setup = tenant, lease.spec, lease.setup
-        self.keep_alive_s, self.idle_since = keep_alive_s, time.monotonic()
+    def move_in(self, tenant: Tenant[H]) -> None:
+        self.tenant, self.idle_since = tenant, time.monotonic()
         # All who wait for this setup go now, or clients that alternate would cost a reload each.
         self.waiting.sort(key=lambda other: not self._serves(other))
         self.admit(just_loaded=True)
@@ -132,6 +134,12 @@ class Slot(Generic[H]):
         self.waiting = [lease for lease in self.waiting if lease not in leases]
         for lease in leases:
             lease.ready.set_exception(as_error(error))
+
+    def dismiss(self) -> None:
+        """Unload after the requests that have arrived so far, whatever keep-alive they asked for."""
+        self.keep_alive_s = 0
+        for lease in self.waiting:
+            lease.keep_alive_s = 0
 
     def take_host(self) -> list[H]:
         tenant, self.tenant, self.leaving = self.tenant, None, False

@@ -3,19 +3,19 @@
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import aclosing, closing
+from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ollama_native.api.models import stored_name
 from ollama_native.api.routes import NOT_PULLED
-from ollama_native.errors import ClosedError, NotFoundError
+from ollama_native.errors import ClosedError, ModelFileError, NotFoundError
 from ollama_native.events import Event, Failed, Progress
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.channel import is_last
 from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.jobs import Job, Jobs
-from ollama_native.runtime.leases import Runtime
+from ollama_native.runtime.leases import Lease, Runtime
 from ollama_native.runtime.process import ChildProcess
 from ollama_native.runtime.worker import Worker
 from ollama_native.server.endpoint import Stream
@@ -107,26 +107,41 @@ class Service:
                 yield [chunk for event in events for chunk in wording.chunks(event)]
 
     async def _events(self, call: Call, missing: str) -> AsyncGenerator[list[Event], None]:
-        spec = await asyncio.to_thread(self._resolve, call.model, missing)
         if call.unloads:
-            await asyncio.to_thread(self.runtime.unload, spec)
+            spec = await asyncio.to_thread(self._resolve, call.model, missing)
+            await asyncio.to_thread(self.runtime.unload, spec.name, spec.weights)
             return
-        options = call.load_options(spec)
-        if options.draft_model:
-            spec = await asyncio.to_thread(with_draft, spec, options, partial(self._resolve, missing=NOT_PULLED))
-        with closing(self.runtime.lease(spec, options, call.keep_alive_s, as_loaded=call.as_loaded)) as lease:
-            worker = await asyncio.wrap_future(lease.ready)
+        with ExitStack() as leases:
+            lease = await self._granted(call, missing, leases)
             call.mark_loaded()
-            request = call.request_for(spec)
+            request = call.request_for(lease.spec)
             if request is None:
                 return
             inbox: _Inbox[Event] = _Inbox()
-            cancel = worker.submit(request, lease.closing(inbox.put), stream=call.stream)
+            cancel = lease.ready.result().submit(request, lease.closing(inbox.put), stream=call.stream)
             try:
                 async for events in inbox:
                     yield events
             finally:
                 cancel()
+
+    async def _granted(self, call: Call, missing: str, leases: ExitStack) -> Lease[Worker]:
+        """A model that is replaced or deleted while the request waits for its load is looked up again."""
+        spec = await asyncio.to_thread(self._find, call, missing)
+        while True:
+            lease = self.runtime.lease(spec, call.load_options(spec), call.keep_alive_s, as_loaded=call.as_loaded)
+            leases.callback(lease.close)
+            try:
+                await asyncio.wrap_future(lease.ready)
+                return lease
+            except (ModelFileError, NotFoundError):
+                spec = await asyncio.to_thread(self._find, call, missing)
+                if spec == lease.spec:
+                    raise
+
+    def _find(self, call: Call, missing: str) -> ModelSpec:
+        spec = self._resolve(call.model, missing)
+        return with_draft(spec, call.load_options(spec), partial(self._resolve, missing=NOT_PULLED))
 
     def _resolve(self, name: str, missing: str) -> ModelSpec:
         """Stored names only: a client must not be able to name a path on this machine."""
