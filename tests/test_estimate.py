@@ -18,6 +18,7 @@ from ollama_native.planning.dry_run import dry_run
 from ollama_native.planning.shape import RECURRENT_SEQUENCES, default_windows
 from ollama_native.planning.source import Source
 from ollama_native.request import ModelSpec
+from ollama_native.runtime.worker import Worker
 from tests import test_architectures
 from tests.formats.ggufs import write_gguf
 from tests.processes import python
@@ -173,9 +174,14 @@ def test_an_adapter_that_does_not_belong_says_so(tiny, tmp_path):
         load(ModelSpec("lora", (adapter,)), ON_CPU)
 
 
-def test_a_models_own_draft_is_passed_over_if_it_cannot_draft(tiny):
+def test_a_models_own_draft_is_passed_over_if_it_cannot_draft(tiny, caplog):
     assert load(replace(tiny["gemma2"], draft=tiny["gpt2"]), ON_CPU).draft is not None
-    assert load(replace(tiny["gemma2"], draft=tiny["lfm2"]), ON_CPU).draft is None
+    spec = replace(tiny["gemma2"], draft=tiny["lfm2"])
+    assert load(spec, ON_CPU).draft is None
+    Worker(spec, ON_CPU).close()
+    in_process, from_worker = caplog.messages
+    assert in_process == from_worker
+    assert in_process.startswith("gemma2 runs without its DRAFT: lfm2 cannot draft for gemma2: lfm2 is recurrent")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on the address space")

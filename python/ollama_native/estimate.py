@@ -1,5 +1,6 @@
 """What a model will take of each device's memory, as known before it is loaded."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -55,6 +56,8 @@ class Estimate:
     """Whether every layer is on a GPU."""
     remedies: tuple[str, ...] = ()
     """What would make it smaller, besides a shorter window or a smaller model."""
+    omissions: tuple[str, ...] = ()
+    """The parts of the model that will not be loaded, each with the reason."""
 
     @property
     def vram_bytes(self) -> int:
@@ -74,6 +77,10 @@ class Estimate:
             room = max(0, free) + self.swap_bytes * (device == CPU)
             if self.on(device) > room:
                 raise NotEnoughMemoryError(self._shortage(device, room))
+
+    def log_omissions(self) -> None:
+        for omission in self.omissions:
+            logging.getLogger(__package__).warning("%s", omission)
 
     def _shortage(self, device: str, room: int) -> str:
         need = self.needs[device]

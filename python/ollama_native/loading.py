@@ -37,6 +37,7 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
     kernel_set = kernels()
     run = dry_run(source, options)
     make_room(run.estimate)
+    run.estimate.log_omissions()
     model, context = source.load(run.plan)
     draft = run.draft[0].load(run.draft[1], context.threads) if run.draft else None
     with explained(spec):

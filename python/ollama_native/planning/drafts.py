@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ollama_native.errors import InvalidRequestError, ModelFileError
+from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
 from ollama_native.planning.shape import Shape
@@ -13,28 +13,22 @@ MOST_PADDING_TOKENS = 512
 
 
 def plan_draft(target: Source, outline: core.Model, shape: Shape, options: LoadOptions) -> tuple[Source, Plan] | None:
-    """A model's own DRAFT is passed over if it cannot be used, as that changes no reply. A `draft_model` is not."""
+    """Raises `InvalidRequestError` or `ModelFileError` for a draft model that cannot be used."""
     if target.spec.draft is None:
         return None
-    try:
-        draft = Source(target.spec.draft, options)
-        draft_outline = draft.outline()
-        _check(draft, draft_outline, target, outline)
-        return draft, draft.measure(draft_outline, replace(shape, outputs=shape.sequences))
-    except (InvalidRequestError, ModelFileError):
-        if options.draft_model:
-            raise
-        return None
+    draft = Source(target.spec.draft, options)
+    draft_outline = draft.outline()
+    _check(draft, draft_outline, target, outline, "draft_model" if options.draft_model else "DRAFT")
+    return draft, draft.measure(draft_outline, replace(shape, outputs=shape.sequences))
 
 
-def _check(draft: Source, outline: core.Model, target: Source, target_outline: core.Model) -> None:
+def _check(draft: Source, outline: core.Model, target: Source, target_outline: core.Model, setting: str) -> None:
     refusal = f"{draft.spec.name} cannot draft for {target.spec.name}"
     if obstacle := _obstacle(target, target_outline) or _obstacle(draft, outline):
-        raise InvalidRequestError(f"{refusal}: {obstacle}; unset draft_model")
+        raise InvalidRequestError(f"{refusal}: {obstacle}; unset {setting}")
     if difference := _vocabulary_difference(outline, target_outline):
         raise InvalidRequestError(
-            f"{refusal}: their vocabularies differ ({difference}); "
-            "set draft_model to a smaller model of the same family"
+            f"{refusal}: their vocabularies differ ({difference}); set {setting} to a smaller model of the same family"
         )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ollama_native import machine, settings
+from ollama_native.errors import InvalidRequestError, ModelFileError
 from ollama_native.estimate import CPU, Estimate, Need, Window
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
@@ -35,7 +36,14 @@ def dry_run(source: Source, options: LoadOptions) -> DryRun:
 def _measure(source: Source, outline: core.Model, options: LoadOptions, window: Window) -> DryRun:
     shape = choose_shape(outline, options, window.tokens(options.num_ctx), embeds=source.embeds, ranks=source.ranks)
     plan = source.measure(outline, shape)
-    draft = plan_draft(source, outline, shape, options)
+    draft, omissions = None, []
+    try:
+        draft = plan_draft(source, outline, shape, options)
+    except (InvalidRequestError, ModelFileError) as error:
+        # Drafting changes no reply, so only a draft model that was asked for by name is worth failing for.
+        if options.draft_model:
+            raise
+        omissions.append(f"{source.spec.name} runs without its DRAFT: {error}")
     free = {gpu.name: gpu.free_bytes - settings.gpu_overhead_bytes() for gpu in outline.gpus()}
     free[CPU] = machine.available_memory()
     parts = [{CPU: Need(working=PROCESS_BYTES)}, plan.needs, draft[1].needs if draft else {}]
@@ -49,5 +57,6 @@ def _measure(source: Source, outline: core.Model, options: LoadOptions, window: 
         offloaded=not plan.on_cpu and source.all_layers_asked_for,
         remedies=("lower OLLAMA_NUM_PARALLEL",) * (shape.windows > 1)
         + ("unset draft_model",) * bool(options.draft_model),
+        omissions=tuple(omissions),
     )
     return DryRun(plan, draft, estimate)

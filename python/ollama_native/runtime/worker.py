@@ -106,7 +106,9 @@ class Worker:
         process = self._process
         self._await_any(process.ready, process.question)
         if not process.ready.done():
-            make_room(process.question.result())
+            estimate: Estimate = process.question.result()
+            make_room(estimate)
+            estimate.log_omissions()  # The child's own log is shown only for debugging.
             process.give_leave()
             self._await_any(process.ready)
         process.ready.result()
