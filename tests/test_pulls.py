@@ -86,12 +86,25 @@ def stalled(tiny):
     ended.set()
 
 
-def test_a_client_that_leaves_ends_the_servers_pull(tiny, stalled):
+@pytest.mark.parametrize(("route", "body"), [("pull", {"model": TINY}), ("create", {"model": "mine", "from": TINY})])
+def test_a_client_that_leaves_ends_the_servers_job(tiny, stalled, route, body):
     with Server() as server:
-        with server.send("/api/pull", model=TINY):
+        with server.send(f"/api/{route}", **body):
             assert stalled.wait(PATIENCE_S)
         wait_until(lambda: not server.workers())
     assert tiny[1].list() == []
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_a_client_that_leaves_ends_the_servers_push(registry, stream):  # noqa: F811
+    ollama_native.pull(TINY)
+    ollama_native.copy(TINY, "me/tiny")
+    registry.hold = True
+    with Server() as server:
+        with server.send("/api/push", model="me/tiny", stream=stream):
+            wait_until(lambda: any(request.method == "PATCH" for request in registry.seen))
+        wait_until(lambda: not server.workers())
+    assert registry.manifests == {}
 
 
 def test_a_script_may_end_during_a_pull(tiny, stalled):

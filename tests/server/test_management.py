@@ -162,7 +162,6 @@ def test_ps_follows_a_model_from_its_load_to_its_deletion(server):
 @pytest.mark.parametrize(
     ("method", "path", "body"),
     [
-        ("POST", "/api/me", None),
         ("POST", "/api/signout", None),
         ("DELETE", "/api/user/keys/a2V5", None),
         ("POST", "/api/experimental/web_search", {"query": "pumps"}),
@@ -179,3 +178,9 @@ def test_hosted_services_say_that_they_are_not_ours(server, method, path, body):
     response = server.http.request(method, path, json=body)
     assert (response.status_code, "not of ollama-native" in response.json()["error"]) == (403, True)
     assert server.http.get("/api/status").json()["cloud"]["disabled"] is True
+
+
+def test_no_one_is_signed_in_which_does_not_stop_the_push_of_ollamas_command(server):
+    response = server.http.post("/api/me")
+    assert (response.status_code, response.json()["name"]) == (200, "")
+    assert "not of ollama-native" in response.json()["notice"]

@@ -60,6 +60,11 @@ async def _statuses(service: Service, job: Job) -> Stream:
             yield [progress_json(step) for step in steps]
 
 
+async def _whoami(service: Service, body: bytes) -> Json:
+    """Not an error, as Ollama's command asks before it pushes to the default registry, and any error stops it."""
+    return {"name": "", "notice": str(not_ours("signing in"))}
+
+
 async def _refuse(hosted: str, service: Service, body: bytes) -> Json:
     raise not_ours(hosted)
 
@@ -71,7 +76,7 @@ ROUTES = {
     **{f"/api/{name}": Handling("POST", partial(_run_job, name)) for name in JOB_ROUTES},
     "/api/delete": Handling("DELETE", _delete),
     "/api/ps": Handling("GET", _ps),
-    "/api/me": Handling("POST", partial(_refuse, "signing in")),
+    "/api/me": Handling("POST", _whoami),
     "/api/signout": Handling("POST", partial(_refuse, "signing out")),
     "/api/user/keys/{key:path}": Handling("DELETE", partial(_refuse, "an account's list of keys")),
     "/api/experimental/web_search": Handling("POST", partial(_refuse, "web search")),
