@@ -5,24 +5,17 @@ import os
 import socket
 from urllib.parse import urlsplit
 
+from ollama_native.client.address import base_url
 from ollama_native.errors import Error, InvalidRequestError
-
-_DEFAULT_HOST = "127.0.0.1"
-_DEFAULT_PORTS = {"": 11434, "http": 80, "https": 443}
 
 
 def parse_host(text: str) -> tuple[str, int]:
-    """Read `OLLAMA_HOST`: `[scheme://]host[:port][/path]`, every part optional."""
-    scheme, _, rest = text.rpartition("://")
-    authority = rest.partition("/")[0]
-    if authority.count(":") > 1 and "[" not in authority:
-        authority = f"[{authority}]"
+    """Read `OLLAMA_HOST` as the clients do."""
     try:
-        parts = urlsplit(f"//{authority}")
-        default_port = _DEFAULT_PORTS[scheme.lower()]
-        return parts.hostname or _DEFAULT_HOST, default_port if parts.port is None else parts.port
-    except (KeyError, ValueError):
+        url = urlsplit(base_url(text))
+    except InvalidRequestError:
         raise InvalidRequestError(f'OLLAMA_HOST is "{text}", but must be an address like 127.0.0.1:11434') from None
+    return url.hostname or "", url.port or 0
 
 
 def listen(host: str, port: int) -> socket.socket:
