@@ -79,6 +79,8 @@ def test_no_mix_of_requests_wedges_or_closes_a_model_in_use(machine, room):
                     machine.runtime.unload(lease.spec.name)
                 assert (host.name, host.options, host.closed.is_set()) == (lease.spec.name, lease.setup.options, False)
             lease.close()
+            if rng.random() < 0.1:
+                machine.runtime.unload(rng.choice("abc"))
 
     with ThreadPoolExecutor(12) as threads:
         list(threads.map(client, range(12)))

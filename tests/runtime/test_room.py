@@ -1,7 +1,7 @@
 """Which models give way to a new one, and when."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -99,6 +99,25 @@ def test_a_request_that_leaves_while_it_waits_for_room_evicts_nothing(machine):
     new.close()
     assert host_of(later) is host
     assert machine.names() == ["busy", "idle"]
+
+
+def test_a_load_waits_until_a_model_that_was_stopped_is_free(machine):
+    machine.memory[CPU] = 2 * SIZE
+    machine.needs["large"] = {CPU: 2 * SIZE}
+    stopped, running = machine.use("stopped"), machine.lease("busy")
+    busy = host_of(running)
+    large = machine.lease("large")
+    held_back(machine, "busy").close()
+
+    def close_slowly():
+        running.close()
+        assert busy.closed.wait(PATIENCE_S)
+        assert not wait([large.ready], timeout=0.05).done
+        stopped.closed.set()
+
+    stopped.close = close_slowly
+    machine.runtime.unload("stopped")
+    assert host_of(large).name == "large"
 
 
 def test_closing_ends_a_wait_for_room(machine, room_for):

@@ -98,8 +98,8 @@ class Runtime(Generic[H]):
     def unload(self, name: str, weights: tuple[Path, ...] = ()) -> None:
         """Free the model that has these weights, and any that was last asked for by this name.
 
-        One that is busy or loading goes when its requests have finished. An idle one goes before this returns, unless
-        another is being measured, which may take long: then it goes right after that.
+        One that is busy or loading goes when its requests have finished. An idle one goes before this returns, or
+        right after another's dry run or unloading, which this does not wait for.
         """
         with ExitStack() as measuring:
             at_once = self._measuring.acquire(blocking=False)
@@ -208,6 +208,8 @@ class Runtime(Generic[H]):
             dry_run.close()
             while hosts := self._next_evicted(allowance, slot, lease.setup):
                 _close(hosts)
+            with self._measuring:
+                pass  # Room that `unload` is making on another thread is not free until it has finished.
             if allowance.in_doubt:
                 estimate.check({CPU: machine.available_memory()})
             granted.append((estimate, machine.private_memory()))
