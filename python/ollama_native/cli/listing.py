@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 
-from ollama_native.cli import units
 from ollama_native.cli.connection import Connection
 from ollama_native.cli.terminal import harmless
 from ollama_native.client.transport import Json
+from ollama_native.wire import units
 
 _FOREVER_S = 20 * 365 * 86400
 

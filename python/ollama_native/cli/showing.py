@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ollama_native.cli import units
 from ollama_native.cli.connection import Connection
 from ollama_native.cli.listing import aligned
 from ollama_native.cli.terminal import harmless, print_model_text
 from ollama_native.client.transport import Json
+from ollama_native.wire import units
 
 _Rows = Sequence[Sequence[str]]
 _EXCERPT_LINES = 2

@@ -1,6 +1,6 @@
 import pytest
 
-from ollama_native.cli import units
+from ollama_native.wire import units
 
 DAY = 86400
 
