@@ -135,6 +135,7 @@ def test_both_layouts_of_rope_settings_convert_alike(tmp_path, folder):
         ({"num_hidden_layers": 2}, "incomplete: tensor layers.1.* is missing"),
         ({"tie_word_embeddings": False}, "lm_head.weight is missing"),
         ({"vocab_size": 300}, "its weights only 300 tokens"),
+        ({"vocab_size": 5_000_000}, "vocab_size in config.json is 5,000,000"),
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused(folder, changes, message):

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 from ollama_native.errors import ModelFileError, NotFoundError
+from ollama_native.formats import gguf_writer
+from ollama_native.formats.ggml_types import TensorType
+from ollama_native.formats.gguf_file import TensorInfo
 from ollama_native.store import derived, editing, summary
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.showing import show
@@ -189,3 +192,12 @@ def test_real_models(store, text_gguf, embedding_gguf):
     assert text["model_info"]["general.parameter_count"] == 134_515_008
     assert text["model_info"]["llama.attention.layer_norm_rms_epsilon"] == 1e-5
     assert "<|im_start|>" in text["template"]
+
+
+def test_ollamas_own_number_for_mxfp4_is_understood(store):
+    tensor = TensorInfo("blk.0.ffn_up_exps.weight", (32, 2), TensorType("MXFP4", 4, 32, 17))
+    file = gguf_writer.write({"general.architecture": gguf_writer.encode("gptoss")}, [(tensor, [bytes(34)])])
+    write_model(store, f"{LIBRARY}/m/latest", model=b"".join(file.chunks))
+    shown = show(store, "m")
+    assert shown["tensors"] == [{"name": tensor.name, "type": "MXFP4", "shape": [32, 2]}]
+    assert shown["capabilities"] == ["completion"]

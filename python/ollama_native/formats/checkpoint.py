@@ -1,5 +1,6 @@
 """The files of a model as transformers saves it, in a folder or wherever a download left them."""
 
+import io
 import json
 import re
 import struct
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ollama_native.errors import ModelFileError
+from ollama_native.formats.stream import open_source
 
 _DESCRIPTION = re.compile(
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|chat_template|modules"
@@ -58,7 +60,8 @@ class Checkpoint:
 
     def text(self, name: str) -> str:
         try:
-            return self.files[name].read_text(encoding="utf-8-sig")
+            with io.TextIOWrapper(open_source(self.files[name]), "utf-8-sig") as file:
+                return file.read()
         except UnicodeDecodeError:
             raise self.error(f"{name} is incomplete or is not UTF-8") from None
 

@@ -55,7 +55,8 @@ _TENSOR_TYPES = (
     TensorType("Q2_0", 42, 64, 18),
     TensorType("F8_E4M3", 43, 1, 1),
 )
-BY_NUMBER = {kind.number: kind for kind in _TENSOR_TYPES}
+_OLLAMAS_MXFP4 = TensorType("MXFP4", 4, 32, 17)  # In its library's gpt-oss. llama.cpp does not load it.
+BY_NUMBER = {kind.number: kind for kind in (*_TENSOR_TYPES, _OLLAMAS_MXFP4)}
 BY_NAME = {kind.name: kind for kind in _TENSOR_TYPES}
 
 FLOATS = ("F32", "F16", "BF16")

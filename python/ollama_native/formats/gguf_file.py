@@ -74,6 +74,12 @@ class Header:
         return str(self.metadata.get("general.architecture", ""))
 
     @property
+    def part_number(self) -> int:
+        """Its place among the parts of a split model, from 0."""
+        number = self.metadata.get("split.no")
+        return number if isinstance(number, int) else 0
+
+    @property
     def parameters(self) -> int:
         return sum(math.prod(tensor.shape) for tensor in self.tensors)
 
@@ -141,7 +147,7 @@ def read_parts(paths: Sequence[Path]) -> list[Header]:
                 f"{header.path} is one of {count} parts, but {len(headers)} were found; "
                 "the model is incomplete unless all lie in one folder, named NAME-00001-of-0000N.gguf and so on"
             )
-        if header.metadata.get("split.no", 0) != index:
+        if header.part_number != index:
             raise ModelFileError(f"{header.path} is not part {index + 1} of its model; was it renamed?")
     names = [tensor.name for header in headers for tensor in header.tensors]
     if not len(set(names)) == len(names) == headers[0].metadata.get("split.tensors.count", len(names)):

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ollama_native.errors import ModelFileError
+from ollama_native.formats.stream import open_source
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "F32": np.dtype("<f4"),
@@ -39,7 +40,7 @@ class StoredTensor:
 
 def read_tensors(path: Path) -> dict[str, StoredTensor]:
     size = path.stat().st_size
-    with path.open("rb") as file:
+    with open_source(path) as file:
         start = file.read(8)
         if start == b"version ":
             raise ModelFileError(f"{path} is incomplete: it is a Git LFS pointer; fetch the file with `git lfs pull`")

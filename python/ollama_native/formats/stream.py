@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from ollama_native.errors import ModelFileError
 
@@ -21,6 +22,14 @@ class Stream:
     def of_file(cls, path: Path) -> "Stream":
         size = path.stat().st_size
         return cls(size, read_range(path, 0, size))
+
+
+def open_source(path: Path) -> BinaryIO:
+    """With an error of ours, since a bare `OSError` would be taken for a failure of the writer."""
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_range(path: Path, offset: int, size: int) -> Chunks:

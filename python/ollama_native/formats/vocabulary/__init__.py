@@ -6,10 +6,13 @@ from ollama_native.formats.vocabulary import byte_level, older_files, sentencepi
 from ollama_native.formats.vocabulary.tokenizer import Tokenizer
 
 _BERT_TOKENS = {f"{role}_token": f"[{role.upper()}]" for role in ("cls", "sep", "unk", "pad", "mask")}
+_MAX_TOKENS = 1 << 22  # Far above any real model. The table is built before the weights can contradict its size.
 
 
 def convert_vocabulary(checkpoint: Checkpoint, size: int) -> dict[str, Value]:
     """`size` is the number of rows in the model's embedding table."""
+    if size > _MAX_TOKENS:
+        raise checkpoint.error(f"vocab_size in config.json is {size:,}, and the limit is {_MAX_TOKENS:,}")
     config = checkpoint.json("special_tokens_map.json") | checkpoint.json("tokenizer_config.json")
     if "tokenizer.json" in checkpoint.files:
         description = checkpoint.json("tokenizer.json")
