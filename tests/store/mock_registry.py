@@ -21,14 +21,10 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
 from tests.store.mock_files import FileHandler, FileServer
-from tests.store.stores import CONFIG
+from tests.store.stores import CONFIG, digest_of
 
 LARGE_BYTES = 10_000
 """Faults spare the blobs under this size."""
-
-
-def digest_of(data):
-    return f"sha256:{hashlib.sha256(data).hexdigest()}"
 
 
 class MockRegistry(FileServer):
@@ -50,6 +46,8 @@ class MockRegistry(FileServer):
         self.withholds_manifests = False
         self.private = False
         self.realm = f"{self.url}/token"
+        self.token_location = None
+        """Where requests for a token are redirected, if anywhere."""
         self.allowed_keys = None
         """In base64. `None` admits every key that signs correctly."""
         self.keys_seen = []
@@ -149,7 +147,9 @@ class _StorageHandler(_Handler):
 class _RegistryHandler(_Handler):
     def route(self, path):
         found = re.fullmatch(r"/v2/([^/]+/[^/]+)/(manifests|blobs/uploads|blobs)/(.*)", path)
-        if path == "/token":
+        if path == "/token" and self.server.token_location:
+            self.answer(307, {"Location": self.server.token_location})
+        elif path == "/token":
             self._issue_token()
         elif not found:
             self.answer(404)

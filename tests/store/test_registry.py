@@ -1,5 +1,6 @@
 """Pulls and pushes in Ollama's protocol, against a registry on loopback."""
 
+import base64
 import json
 import os
 import random
@@ -335,3 +336,22 @@ def test_what_cannot_be_pushed_is_refused_before_any_request(store, registry):
     with pytest.raises(InvalidRequestError, match="Hugging Face takes no pushes"):
         push("hf.co/me/mine", store)
     assert registry.seen == []
+
+
+def test_a_token_request_that_is_redirected_elsewhere_brings_nothing_back(store, registry, tiny):
+    with running(MockRegistry()) as elsewhere:
+        elsewhere.manifests["a/b:c"] = b'{"access_token": "private"}'
+        registry.private, registry.token_location = True, f"{elsewhere.url}/v2/a/b/manifests/c"
+        with pytest.raises(NetworkError, match=f"redirects the request for a token to {elsewhere.url}$"):
+            pull("tiny", store)
+    assert not any("Bearer" in value for value in filter(None, registry.authorizations))
+
+
+def test_the_password_of_a_mirror_reaches_it_and_no_log(store, registry, tiny, monkeypatch, caplog):
+    monkeypatch.setenv("OLLAMA_NATIVE_REGISTRY", f"http://me:pass%40phrase@{registry.host}")
+    with caplog.at_level("DEBUG"):
+        pull("tiny", store)
+    assert set(registry.authorizations) == {f"Basic {base64.b64encode(b'me:pass@phrase').decode()}"}
+    assert set(registry.storage.authorizations) == {None}
+    assert registry.host in caplog.text
+    assert "phrase" not in caplog.text

@@ -29,8 +29,7 @@ class Registry:
         return self.session.url(f"/v2/{self.name.namespace}/{self.name.model}/{path}")
 
     def blob(self, layer: Layer) -> RemoteFile:
-        oid = layer.digest[len("sha256:") :].lower()
-        return RemoteFile(oid[:12], self.url(f"blobs/sha256:{oid}"), layer.size, oid)
+        return RemoteFile(layer.sha256[:12], self.url(f"blobs/sha256:{layer.sha256}"), layer.size, layer.sha256)
 
     def manifest(self) -> bytes:
         try:

@@ -1,5 +1,6 @@
 """HTTP requests to one server, which may redirect them anywhere but alone sees the credentials."""
 
+import base64
 import os
 import platform
 import socket
@@ -68,8 +69,10 @@ class Session:
 
     def __init__(self, base: str, *, stall_s: float | None = None) -> None:
         """Raises `ValueError` if `base` is no HTTP address."""
-        self.base = parse_url(base)
-        self.authorization: str | None = None
+        url = parse_url(base)
+        self.base = url.copy_with(userinfo=b"")  # httpx logs each address whole.
+        login = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+        self.authorization = f"Basic {login}" if url.userinfo else None
         self.renew: Callable[[httpx.Response], str] | None = None
         """Makes a new `authorization` from the server's 401."""
         self._stall_s = stall_s or STALL_TIMEOUT_S

@@ -25,6 +25,9 @@ def authorization(session: Session, challenge: httpx.Response) -> str:
 
     signature = keys.sign(f"GET,{url},{_EMPTY_BODY}".encode())
     reply = session.request("GET", url, {"Authorization": signature})
+    # Or else a registry could have us fetch a token from any server that this machine reaches, and be handed it.
+    if not session.owns(reply.head.url):
+        raise NetworkError(f"{origin(url)} redirects the request for a token to {origin(reply.head.url)}")
     if reply.status in (401, 403):
         raise denied(session, reply.body)
     if reply.status != 200:
