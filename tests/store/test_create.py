@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import json
 import os
@@ -6,6 +7,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +20,7 @@ from ollama_native.store.showing import show
 from ollama_native.store.store import Store
 from tests.formats.checkpoints import convert, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
-from tests.store.stores import CONFIG, contents, write_model
+from tests.store.stores import CONFIG, LIBRARY, contents, write_model
 
 
 @pytest.fixture
@@ -265,3 +267,30 @@ def test_creates_at_the_same_moment_agree_on_one_spelling(make, store):
         )
     assert len({spec.name.partition(":")[0] for spec in specs}) == 1
     assert len(store.list()) == len(names)
+
+
+def test_the_shown_modelfile_of_a_model_stored_in_parts_creates_it_whole(make, store, tmp_path):
+    parts = write_gguf(tmp_path / "split.gguf", parts=2)
+    path = write_model(store, f"{LIBRARY}/m/latest", second=parts[1].read_bytes(), model=parts[0].read_bytes())
+    path.write_text(path.read_text().replace("image.second", "image.model"))
+    assert tensors_of(*make("whole", show(store, "m")["modelfile"]).weights) == tensors_of(*parts)
+
+
+def test_a_base_is_read_as_leniently_as_when_it_runs(make, store, tmp_path):
+    weights = (tmp_path / "model.gguf").read_bytes()
+    write_model(store, f"{LIBRARY}/base/latest", b'{"base_name":"\\ud800"}', model=weights, params=b"null")
+    assert make("m", "FROM base\nPARAMETER seed 1").preset.options == {"seed": 1}
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_source_that_cannot_be_read_is_not_blamed_on_the_store(make, tmp_path, monkeypatch, name):
+    def refusing(path, *arguments, **options):
+        if path.name == name:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return real(path, *arguments, **options)
+
+    tiny_llama(tmp_path / "tiny")
+    real = Path.open
+    monkeypatch.setattr(Path, "open", refusing)
+    with pytest.raises(ModelFileError, match=f"^cannot read .*{name}: Permission denied$"):
+        make("m", "FROM ./tiny")

@@ -1,6 +1,7 @@
 """What a client uploads, and what `request_body` makes of a Modelfile for it."""
 
 import hashlib
+import shutil
 import threading
 
 import pytest
@@ -20,7 +21,7 @@ from ollama_native.store.uploads import Upload
 from tests.formats.adapters import tiny_adapter
 from tests.formats.checkpoints import add_pooling, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
-from tests.store.stores import contents
+from tests.store.stores import contents, write_model
 
 
 def digest_of(path):
@@ -193,3 +194,14 @@ def test_files_are_hashed_at_the_same_time(tmp_path, monkeypatch):
     monkeypatch.setattr(digests.os, "cpu_count", lambda: 2)
     assert digests.digests(paths, events.append) == {path: digest_of(path) for path in paths}
     assert events[-1].completed == events[-1].total == sum(path.stat().st_size for path in paths)
+
+
+def test_another_model_cannot_pass_its_weights_off_as_an_uploads(store, upload, tmp_path):
+    paths, elsewhere = list(tiny_llama(tmp_path / "tiny").iterdir()), Store(tmp_path / "elsewhere")
+    recipe = Recipe(files={path.name: upload(path) for path in paths})
+    shutil.copytree(store.blobs, elsewhere.blobs, copy_function=shutil.copyfile)
+    create_from("m", recipe, elsewhere)
+    (forged,) = write_gguf(tmp_path / "forged.gguf")
+    write_model(store, "example.com/me/x/latest", elsewhere.describe("m").contents.config, model=forged.read_bytes())
+    create_from("m", recipe, store)
+    assert store.resolve("m").weights[0].name == elsewhere.resolve("m").weights[0].name

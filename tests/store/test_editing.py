@@ -227,3 +227,13 @@ def test_what_version_0_1_left_behind_is_cleaned_up(store):
     (store.blobs / "draft-1234").mkdir()
     delete(store, "m")
     assert contents(store) == []
+
+
+def test_a_delete_needs_no_room_on_the_disk(store, monkeypatch):
+    def full(path, *arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device", str(path))
+
+    write_model(store, f"{LIBRARY}/m/latest", model=b"w")
+    monkeypatch.setattr(Path, "mkdir", full)
+    delete(store, "m")
+    assert contents(store) == []

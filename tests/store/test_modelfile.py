@@ -108,6 +108,7 @@ def test_quotes_keep_everything_between_them(written, value):
         ("PARAMETER temperature 0,7", r"invalid float value \[0,7\]"),
         ("PARAMETER use_mmap maybe", r"invalid bool value \[maybe\]"),
         ('PARAMETER logit_bias {"1": -1e999}', "invalid JSON value"),
+        pytest.param("PARAMETER logit_bias " + "[" * 100_000, "invalid JSON value", id="deep"),
         ("PARAMETER top_p 7", 'option "top_p" must be between 0 and 1'),
         ("PARAMETER temperature nan", 'option "temperature" must be'),
     ],
@@ -183,3 +184,10 @@ def test_other_encodings_are_refused_and_not_guessed(tmp_path, content, message)
 def test_a_missing_modelfile_is_named(tmp_path):
     with pytest.raises(NotFoundError, match=r"file not found: .*Modelfile"):
         Modelfile.read(tmp_path / "Modelfile")
+
+
+def test_a_message_that_only_the_api_can_give_is_written_as_a_comment():
+    messages = [Message("user", "Hi"), Message("tool", "a\nb"), Message("user x\nSYSTEM y", "z")]
+    text = render(Modelfile("base", messages=messages))
+    assert "# MESSAGE tool " in text
+    assert Modelfile.parse(text) == Modelfile("base", messages=messages[:1])

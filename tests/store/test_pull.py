@@ -15,10 +15,12 @@ from ollama_native.store import hub as hub_client
 from ollama_native.store import manifest as media
 from ollama_native.store.locating import locate
 from ollama_native.store.registry import downloads
+from ollama_native.store.store import Store
 from tests.formats.checkpoints import add_pooling, convert, edit_json, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
+from tests.store import mock_hub
 from tests.store.mock_hub import oid
-from tests.store.stores import contents
+from tests.store.stores import contents, write_model
 
 TINY, GGUFS = "hf.co/me/tiny", "hf.co/me/ggufs"
 
@@ -346,3 +348,19 @@ def test_offline_mode_is_honoured(store, hub, tiny, monkeypatch):
     with pytest.raises(NetworkError, match="HF_HUB_OFFLINE"):
         pull(TINY, store)
     assert hub.authorizations == []
+
+
+@pytest.mark.parametrize("path", ["example.com/me/other/latest", "hf.co/stranger/other/latest"])
+@pytest.mark.parametrize("name", [TINY, GGUFS])
+def test_another_model_cannot_pass_its_weights_off_as_a_repositorys(store, tiny, ggufs, tmp_path, path, name):
+    honest = Store(tmp_path / "honest")
+    (wanted,) = pull(name, honest).weights
+    (forged,) = write_gguf(tmp_path / "forged.gguf", seed=99)
+    write_model(store, path, honest.describe(name).contents.config, model=forged.read_bytes())
+    assert pull(name, store).weights[0].name == wanted.name
+
+
+def test_a_listing_that_goes_round_in_circles_is_refused(store, ggufs, monkeypatch):
+    monkeypatch.setattr(mock_hub, "PAGE_SIZE", 0)
+    with pytest.raises(NetworkError, match="did not answer as the Hugging Face Hub does"):
+        pull(GGUFS, store)

@@ -11,7 +11,7 @@ from tests.store.stores import LIBRARY, blobs, contents, write_model
 
 PRELUDE = """
 import hashlib, os, sys
-from ollama_native.store import editing, manifest
+from ollama_native.store import draft as drafts, editing, manifest, pruning
 from ollama_native.store.draft import drafting, silent
 from ollama_native.store.names import Name
 from ollama_native.store.store import Store
@@ -29,6 +29,10 @@ with drafting(store, name, silent) as draft:
     system = draft.add_bytes(manifest.SYSTEM, b"system")
     pause()
     draft.commit(name, [layer, system], {})
+"""
+REPLACE = """
+with drafting(store, name, silent) as draft:
+    draft.commit(name, [draft.add_bytes(manifest.MODEL, b"new")], {})
 """
 CHURN = """
 pause()
@@ -97,3 +101,23 @@ def test_creates_copies_and_deletes_at_once_lose_no_blob_and_leak_none(store, st
     assert [model.name for model in store.list()] == ["common:latest"]
     delete(store, "common")
     assert contents(store) == []
+
+
+@pytest.mark.parametrize(
+    ("pause_at", "change", "left"),
+    [
+        ("drafts.put_manifest", REPLACE, {b"old"}),
+        ("pruning.prune", REPLACE, {b"new"}),
+        ("editing.prune", "editing.copy(store, 'other', 'm')", {b"other"}),
+        ("editing.prune", "editing.delete(store, 'm')", set()),
+    ],
+    ids=["before the manifest", "after the manifest", "copy", "delete"],
+)
+def test_blobs_that_a_kill_orphaned_go_with_the_next_change(store, start, pause_at, change, left):
+    write_model(store, f"{LIBRARY}/m/latest", model=b"old")
+    write_model(store, f"{LIBRARY}/other/latest", model=b"other")
+    process = start(f"{pause_at} = lambda *_: pause()\n{change}", "m")
+    process.kill()
+    process.wait()
+    delete(store, "other")
+    assert blobs(store) == left

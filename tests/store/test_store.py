@@ -42,6 +42,8 @@ def test_names_get_ollamas_defaults_and_are_shown_without_them(text, path, shown
         "a/b/c/d",
         "a.b/m",
         "a\\m",
+        "D:/Users/me:notes.txt",
+        "D:Users/me/notes:a",
         "m m",
         "m\n",
         "-m",
@@ -203,3 +205,14 @@ def test_a_digest_cannot_name_a_file_outside_the_store(store):
     path.write_text(json.dumps(manifest))
     with pytest.raises(ModelFileError, match="is not a manifest"):
         store.resolve("m")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [b'{"model_families":NaN}', b'{"model_families":[5]}', b'{"context_length":1e999}', b'{"model_family":"\\ud800"}'],
+)
+def test_a_strange_config_cannot_spoil_the_list(store, config):
+    write_model(store, f"{LIBRARY}/m/latest", config, model=b"w")
+    (entry,) = [model.as_json() for model in store.list()]
+    assert json.dumps(entry, allow_nan=False, ensure_ascii=False).encode()
+    assert not entry["details"]["families"]

@@ -9,7 +9,7 @@ from ollama_native.errors import Error
 from ollama_native.request import Preset
 from ollama_native.store import derived
 from ollama_native.store import manifest as media
-from ollama_native.store.contents import Contents
+from ollama_native.store.contents import Contents, strings
 from ollama_native.store.summary import Summary
 
 _TOOL_PARSERS = ("functiongemma", "gemma4-no-thinking", "glm-ocr", "lfm2", "ministral", "olmo3", "qwen3", "qwen3-coder",
@@ -26,9 +26,8 @@ _RERANKER_HEADS = ("cls.weight", "cls.output.weight")
 
 
 def capabilities(contents: Contents, weights: Summary | None) -> tuple[str, ...]:
-    stated = contents.config.get("capabilities")
     found = [
-        *(map(str, stated) if isinstance(stated, list) else ()),
+        *strings(contents.config.get("capabilities")),
         *(_of_weights(weights) if weights else ()),
         *_of_projectors(contents),
         *_of_templates(contents, weights),

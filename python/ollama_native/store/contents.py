@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-import json
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,7 @@ class Contents:
             "parent_model": "",
             "format": self.setting("model_format"),
             "family": self.setting("model_family"),
-            "families": self.config.get("model_families"),
+            "families": strings(self.config.get("model_families")) or None,
             "parameter_size": self.setting("model_type"),
             "quantization_level": self.setting("file_type"),
         }
@@ -52,7 +52,7 @@ class Contents:
         """The parts of a split model come in order, which the manifest need not keep."""
         layers = self.manifest.of_type(media_type)
         if len(layers) > 1 and media_type in (media.MODEL, media.DRAFT):
-            layers.sort(key=lambda layer: read_header(self.store.blob_path(layer)).metadata.get("split.no", 0))
+            layers.sort(key=lambda layer: read_header(self.store.blob_path(layer)).part_number)
         return layers
 
     def paths(self, media_type: str) -> tuple[Path, ...]:
@@ -73,15 +73,7 @@ class Contents:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        for text in self.texts(media.PARAMS):
-            merged |= _checked(json.loads(text) or {}, dict, "parameters")
-        return merged
-
-    @property
-    def message_entries(self) -> list[dict[str, Any]]:
-        entries = _checked(json.loads(self._last(media.MESSAGES) or "[]") or [], list, "messages")
-        return [_checked(entry, dict, "messages") for entry in entries]
+        return merged_parameters(self.paths(media.PARAMS))
 
     @property
     def preset(self) -> Preset:
@@ -96,14 +88,27 @@ class Contents:
 
     @property
     def messages(self) -> tuple[Message, ...]:
+        entries = _checked(media.parse_json(self._last(media.MESSAGES) or "[]") or [], list, "messages")
         try:
-            return tuple(map(_message, self.message_entries))
+            return tuple(map(_message, entries))
         except (AttributeError, KeyError, TypeError):
             raise ValueError("its messages have the wrong form") from None
 
     def _last(self, *media_types: str) -> str:
         texts = self.texts(*media_types)
         return texts[-1] if texts else ""
+
+
+def strings(value: object) -> list[str]:
+    """Of a config's list. Anyone may have written it, so anything else counts as absent."""
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def merged_parameters(blobs: Iterable[Path]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for path in blobs:
+        merged |= _checked(media.parse_json(path.read_bytes().decode(errors="replace")) or {}, dict, "parameters")
+    return merged
 
 
 def _message(entry: dict[str, Any]) -> Message:

@@ -11,6 +11,7 @@ from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message
 from ollama_native.store import manifest as media
 from ollama_native.store import stand_in, weights
+from ollama_native.store.contents import merged_parameters
 from ollama_native.store.draft import Draft
 from ollama_native.store.importing import Assembly
 from ollama_native.store.recipe import Recipe, checked_version
@@ -62,8 +63,7 @@ def customise(draft: Draft, model: Assembly, recipe: Recipe) -> None:
     if recipe.messages:
         put(media.MESSAGES, media.compact([_as_json(message) for message in recipe.messages]))
     if recipe.parameters:
-        inherited = [draft.store.json_object(layer) for layer in model.of_type(media.PARAMS)]
-        merged = (inherited[-1] if inherited else {}) | dict(recipe.parameters)
+        merged = merged_parameters(map(draft.path_of, model.of_type(media.PARAMS))) | dict(recipe.parameters)
         put(media.PARAMS, media.compact(dict(sorted(merged.items()))))
     for text in filter(None, recipe.licenses):
         layer = draft.add_bytes(media.LICENSE, text.encode())

@@ -133,6 +133,7 @@ class Draft:
             for layer in blobs:
                 if not self.store.has(layer):
                     source, target = self._source(name, layer), self.store.blob_path(layer)
+                    pruning.foresee(self.store, [layer])
                     move(source, target)
                     moved[target] = source
             flush_folder(self.store.blobs)

@@ -4,16 +4,16 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ollama_native import settings
 from ollama_native.errors import InvalidRequestError, NotFoundError
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
-from ollama_native.store.pruning import prune
+from ollama_native.store.pruning import foresee, prune
 from ollama_native.store.store import Store
-from ollama_native.store.workspace import explained, flush, flush_folder, lock
+from ollama_native.store.workspace import NO_ROOM, explained, flush, flush_folder, lock
 
 _WINDOWS_PAUSES_S = (0.01, 0.05, 0.2, 0.5)
 
@@ -35,9 +35,10 @@ def copy(store: Store, source: str, destination: str) -> None:
 def delete(store: Store, name: str) -> None:
     """Remove the model, even a damaged one, and those of its blobs that nothing else needs."""
     _check("name", name.removesuffix(":local"))
-    with _changing(store, name, "delete the model from") as spelling:
+    with _changing(store, name, "delete the model from", frees_room=True) as spelling:
         path = store.manifest_path(spelling)
         blobs = _blobs_of(path)
+        foresee(store, blobs)
         _patiently(path.unlink)
         flush_folder(path.parent)
         _remove_empty_folders(path)
@@ -48,6 +49,7 @@ def put_manifest(store: Store, name: Name, data: bytes) -> tuple[Layer, ...]:
     """Write a manifest in one step, and return what to prune of the model that it replaces. Needs the lock."""
     path = store.manifest_path(store.spelling(name))
     replaced = () if settings.flag("OLLAMA_NOPRUNE") else _blobs_of(path)
+    foresee(store, replaced)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _write(path, data)
@@ -72,9 +74,15 @@ def _write(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def _changing(store: Store, name: str, action: str) -> Iterator[Name]:
+def _changing(store: Store, name: str, action: str, *, frees_room: bool = False) -> Iterator[Name]:
     store.find(name)  # Before the lock, which would create the store.
-    with explained(store, action), lock(store):
+    with explained(store, action), ExitStack() as stack:
+        try:
+            stack.enter_context(lock(store))
+        except OSError as error:
+            # Nobody holds a lock whose file there is no room for, and a delete is the way out of a full disk.
+            if not (frees_room and error.errno in NO_ROOM):
+                raise
         yield store.find(name)
 
 

@@ -17,6 +17,7 @@ from huggingface_hub import constants
 
 from ollama_native import settings
 from ollama_native.errors import Error, NetworkError, NotFoundError
+from ollama_native.store.names import Name
 from ollama_native.store.registry.download import RemoteFile
 from ollama_native.store.registry.session import Reply, Session, origin, refusal
 
@@ -40,20 +41,29 @@ class Repository:
             )
         except ValueError as error:
             raise NetworkError(f"cannot pull {self.label}: HF_ENDPOINT is {error}") from None
-        self.session.authorization = f"Bearer {token}" if token else None
+        self._has_token = bool(token)
+        self.session.authorization = self.session.authorization or (f"Bearer {token}" if token else None)
         self._endpoint = origin(self.session.base)
 
     def close(self) -> None:
         self.session.close()
 
+    def is_named(self, name: Name) -> bool:
+        """With any tag."""
+        return name.on_hub and f"{name.namespace}/{name.model}".lower() == self._id.lower()
+
     def files(self) -> dict[str, RemoteFile]:
-        files, query = {}, "recursive=true"
+        files, query, asked = {}, "recursive=true", set()
+        foreign = NetworkError(f"{self._endpoint} did not answer as the Hugging Face Hub does")
         while query:
+            if query in asked:
+                raise foreign
+            asked.add(query)
             reply = self._list(query)
             try:
                 page = [self._file(entry) for entry in json.loads(reply.body) if entry["type"] == "file"]
             except (AttributeError, KeyError, OverflowError, TypeError, ValueError, httpx.InvalidURL):
-                raise NetworkError(f"{self._endpoint} did not answer as the Hugging Face Hub does") from None
+                raise foreign from None
             files |= {file.name: file for file in page}
             # A mirror passes on links to the Hub itself, so only the cursor is taken from them.
             query = reply.head.links.get("next", {}).get("url", "").partition("?")[2]
@@ -74,7 +84,7 @@ class Repository:
         return refusal(response, f"cannot pull {self.label}: {self._endpoint} answered {status}; try again later")
 
     def _gated(self) -> Error:
-        if self.session.authorization:
+        if self._has_token:
             advice = "with the account of your token (HF_TOKEN), and see that the token may read gated repositories"
         else:
             advice = f"and set HF_TOKEN to a token from {self._endpoint}/settings/tokens, or run `hf auth login`"

@@ -95,8 +95,7 @@ class _Pull:
         return Weights(weights.convert(self._draft, converter, fetched, type_name), origin)
 
     def _known(self, origin: str) -> Weights | None:
-        known = weights.made_from(self._draft.store, origin)
-        return known if known and self._draft.keep(known.layer) else None
+        return weights.made_from(self._draft, origin, filter(self._repository.is_named, self._draft.store.names()))
 
     def _projectors(self, file: RemoteFile) -> list[Layer]:
         """Empty if the file is no projector, since the model is of use without one."""

@@ -14,6 +14,7 @@ from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.store import manifest as media
 from ollama_native.store import weights
+from ollama_native.store.contents import strings
 from ollama_native.store.digests import digests
 from ollama_native.store.draft import Draft
 from ollama_native.store.inputs import Inputs, Source
@@ -149,7 +150,7 @@ class _Importer:
     def add_projectors(self, model: Assembly, projectors: Sequence[Gguf]) -> None:
         layers = [self.copied(projector.parts, media.PROJECTOR) for projector in projectors]
         model.put(media.PROJECTOR, *layers)
-        families = [*(model.config.get("model_families") or ()), *weights.families(self._draft, layers)]
+        families = [*strings(model.config.get("model_families")), *weights.families(self._draft, layers)]
         model.config["model_families"] = list(dict.fromkeys(families))
 
     def adapter(self, source: Gguf | Checkpoint, main: Sequence[Layer]) -> Layer:

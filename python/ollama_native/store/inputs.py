@@ -29,7 +29,9 @@ class Upload:
     type_name: str | None = _UPLOADED_TYPE
 
     def origin(self) -> str:
-        return weights.fingerprint(self.type_name, [(name, path.name) for name, path in self.checkpoint.files.items()])
+        """The digests alone may be public, and a pulled model could then claim to be their conversion."""
+        files = [(name, path.name, path.stat().st_mtime_ns) for name, path in self.checkpoint.files.items()]
+        return weights.fingerprint(self.type_name, files)
 
 
 Source: TypeAlias = Gguf | Folder | Upload
@@ -60,6 +62,8 @@ def local_inputs(modelfile: Modelfile, store: Store) -> Inputs:
         raise InvalidRequestError(f"FROM names two models, {bases[0]!r} and {bases[1]!r}; only a file can be added")
     if not modelfile.more_sources and sources and isinstance(sources[0], Gguf):
         sources += filter(None, [projector_beside(sources[0])])
+    elif len(lone := [each for each in sources if isinstance(each, Gguf) and len(each.parts) == 1]) > 1:
+        sources = [each for each in sources if each not in lone] + _grouped([each.parts[0] for each in lone])
     return Inputs(
         base=bases[0] if bases else "",
         sources=tuple(dict.fromkeys(sources)),  # Each part of a split model may have a FROM of its own.
@@ -140,14 +144,7 @@ def _blobs(key: str, digests: Mapping[str, str], store: Store) -> dict[str, Path
 
 
 def _uploaded_sources(key: str, blobs: Mapping[str, Path]) -> list[Source]:
-    paths = list(dict.fromkeys(path for name, path in blobs.items() if name.lower().endswith(".gguf") or is_gguf(path)))
-    metadata = {path: gguf_file.read_header(path).metadata for path in paths}
-    numbers = {
-        path: metadata[path].get("split.no") for path in paths if metadata[path].get("split.count") not in (None, 0, 1)
-    }
-    split = tuple(sorted(numbers, key=lambda path: number if isinstance(number := numbers[path], int) else 0))
-    sources: list[Source] = [Gguf(split)] if split else []
-    sources += [Gguf((path,)) for path in paths if path not in split]
+    sources = _grouped([path for name, path in blobs.items() if name.lower().endswith(".gguf") or is_gguf(path)])
     if any(name.endswith(".safetensors") for name in blobs):
         if "modules.json" in blobs and not any("/" in name for name in blobs):
             raise InvalidRequestError(
@@ -160,6 +157,15 @@ def _uploaded_sources(key: str, blobs: Mapping[str, Path]) -> list[Source]:
             f"supplied file was not in GGUF format, nor safetensors: {key} has {', '.join(blobs):.200}"
         )
     return sources
+
+
+def _grouped(paths: list[Path]) -> list[Source]:
+    """GGUF files whose names say nothing, such as blobs. Those that are parts make one model."""
+    headers = [gguf_file.read_header(path) for path in dict.fromkeys(paths)]
+    parts = [header for header in headers if header.metadata.get("split.count") not in (None, 0, 1)]
+    split = tuple(header.path for header in sorted(parts, key=lambda header: header.part_number))
+    whole = [(header.path,) for header in headers if header.path not in split]
+    return [Gguf(files) for files in (split, *whole) if files]
 
 
 def _uploaded_adapter(blobs: Mapping[str, Path]) -> Gguf | Checkpoint | None:

@@ -22,6 +22,7 @@ CONFIG = "application/vnd.docker.container.image.v1+json"
 MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
 
 DIGEST = re.compile(r"sha256[:-][0-9a-fA-F]{64}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Manifest:
     def decode(cls, data: bytes) -> "Manifest":
         """Raises `ValueError` if `data` is not a manifest."""
         try:
-            manifest = json.loads(data)
+            manifest = parse_json(data)
             return cls(Layer.from_json(manifest["config"]), tuple(map(Layer.from_json, manifest["layers"] or ())))
         except (KeyError, TypeError, OverflowError, RecursionError) as error:
             raise ValueError("not a manifest") from error
@@ -81,6 +82,13 @@ class Manifest:
 
     def of_type(self, *media_types: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.media_type in media_types]
+
+
+def parse_json(data: bytes | str) -> Any:
+    """As Go reads it: half a surrogate pair, which no reply could hold, becomes U+FFFD."""
+    value = json.loads(data)
+    text, replaced = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+    return json.loads(text) if replaced else value
 
 
 def compact(value: Any) -> bytes:

@@ -144,10 +144,16 @@ def render(modelfile: Modelfile, name: str = "") -> str:
         ("REQUIRES", modelfile.requires or None),
         *_parameter_commands(modelfile.parameters),
         *(("LICENSE", text) for text in modelfile.licenses),
-        *((f"MESSAGE {message.role}", message.content) for message in modelfile.messages),
+        *map(_message_command, modelfile.messages),
     ]
     lines += [f"{command} {_written(value)}" for command, value in commands if value is not None]
     return "\n".join(lines) + "\n"
+
+
+def _message_command(message: Message) -> tuple[str, str]:
+    if message.role not in _ROLES:  # Stored through the API, and refused by `parse`.
+        return f"# MESSAGE {json.dumps(message.role)[1:-1]}", json.dumps(message.content)
+    return f"MESSAGE {message.role}", message.content
 
 
 def _parameter_commands(parameters: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -241,9 +247,9 @@ def typed_parameter(name: str, text: str) -> Any:
         if re.search(r"[^ -~]|_", text):  # Python would read more spellings of a number than Ollama does.
             raise ValueError(text)
         return kind(text)
-    except (KeyError, ValueError):
+    except (KeyError, RecursionError, ValueError):
         raise InvalidRequestError(
-            f"invalid {'JSON' if kind is dict else kind.__name__} value [{text}] for {name}"
+            f"invalid {'JSON' if kind is dict else kind.__name__} value [{text:.120}] for {name}"
         ) from None
 
 

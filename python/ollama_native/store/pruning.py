@@ -39,6 +39,14 @@ def redeem(store: Store, layers: Iterable[Layer], started: float) -> None:
             note.unlink(missing_ok=True)
 
 
+def foresee(store: Store, layers: Iterable[Layer]) -> None:
+    """Call this before a change that may orphan these blobs, so that a kill cannot leave them for ever."""
+    if not settings.flag("OLLAMA_NOPRUNE"):
+        with suppress(OSError):  # A delete must work on a full disk.
+            for layer in layers:
+                _note(store, _POSTPONED, layer.file_name)
+
+
 def prune(store: Store, layers: Iterable[Layer]) -> None:
     """Remove what nothing needs of these blobs and of earlier leftovers. What cannot go now is tried next time."""
     with suppress(OSError):  # The change that led here has been made, and must not be reported as failed.

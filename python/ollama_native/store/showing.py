@@ -111,11 +111,11 @@ def _stated_info(contents: Contents) -> dict[str, Any]:
         if layer.name == "config.json":
             checkpoint = contents.store.json_object(layer)
     family = contents.setting("model_family") or checkpoint.get("model_type")
-    if not family:
+    if not family or not isinstance(family, str):
         return {}
     if isinstance(checkpoint.get("text_config"), dict):
         checkpoint |= checkpoint["text_config"]
     info = {"general.architecture": family, "general.basename": contents.setting("base_name")}
     for key, stored_as in _CHECKPOINT_KEYS.items():
         info[f"{family}.{key}"] = contents.config.get(key) or checkpoint.get(stored_as)
-    return {key: value for key, value in info.items() if value}
+    return {key: value for key, value in info.items() if value and isinstance(value, str | int)}

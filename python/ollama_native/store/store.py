@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import stat
 from collections.abc import Iterator
@@ -63,7 +62,7 @@ class StoredModel:
             "modified_at": self.modified_at.isoformat(),
             "size": self.size,
             "digest": self.digest,
-            "details": self.details | {key: length for key, length in lengths.items() if length},
+            "details": self.details | {key: n for key, n in lengths.items() if isinstance(n, int) and n},
             **({"capabilities": list(self.capabilities)} if self.capabilities else {}),
         }
 
@@ -191,8 +190,8 @@ class Store:
             return False
 
     def json_object(self, layer: Layer) -> dict[str, Any]:
-        """The content of a config or params blob. Raises `ValueError` if it is something else."""
-        content = json.loads(self.blob_path(layer).read_bytes())
+        """The content of a blob such as a config. Raises `ValueError` if it is something else."""
+        content = media.parse_json(self.blob_path(layer).read_bytes())
         if not isinstance(content, dict):
             raise ValueError(f"{self.blob_path(layer)} is not a JSON object")
         return content

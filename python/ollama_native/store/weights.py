@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from ollama_native.store import manifest as media
 from ollama_native.store import stand_in
 from ollama_native.store.draft import Draft, Report
 from ollama_native.store.manifest import Layer, Manifest
-from ollama_native.store.store import Store
+from ollama_native.store.names import Name
 
 if TYPE_CHECKING:
     from ollama_native.formats.convert import Converter
@@ -74,14 +74,19 @@ def fingerprint(*facts: object) -> str:
     return hashlib.sha256(repr((_CONVERTER_VERSION, *facts)).encode()).hexdigest()
 
 
-def made_from(store: Store, origin: str) -> Weights | None:
-    """Weights with this fingerprint, under whatever name they were stored."""
-    for name in store.names():
+def made_from(draft: Draft, origin: str, names: Iterable[Name]) -> Weights | None:
+    """Weights with this fingerprint under one of `names`, kept for the draft.
+
+    A pulled or imported config can claim any fingerprint. So if a stranger could work this one out, `names` must be
+    only those whose models are trusted.
+    """
+    store = draft.store
+    for name in names:
         with suppress(OSError, ValueError):
             manifest = Manifest.decode(store.manifest_path(name).read_bytes())
             if store.json_object(manifest.config).get(ORIGIN) == origin:
                 (layer,) = manifest.of_type(media.MODEL)
-                if store.has(layer):
+                if draft.keep(layer):
                     return Weights(Layer(layer.media_type, layer.digest, layer.size), origin)
     return None
 
@@ -103,7 +108,7 @@ def from_checkpoint(draft: Draft, checkpoint: Checkpoint, type_name: str | None,
     """Converted only if the store has no weights of this `origin`. Without a type, the usual one for its kind."""
     from ollama_native.formats.convert import Converter
 
-    if (known := made_from(draft.store, origin)) and draft.keep(known.layer):
+    if known := made_from(draft, origin, draft.store.names()):
         return known
     converter = Converter(checkpoint)
     shards = [checkpoint.files[name] for name in converter.shards(checkpoint.files)]

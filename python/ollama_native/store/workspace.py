@@ -15,6 +15,8 @@ from ollama_native.store.store import Store
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 _ALIVE = "alive"
 
 
@@ -91,7 +93,7 @@ def explained(store: Store, action: str = "store the model in") -> Iterator[None
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_ROOM:
             raise no_room(store) from None
         if error.filename is None and error.errno != errno.EIO:  # Not ours: a progress callback's closed pipe, say.
             raise
