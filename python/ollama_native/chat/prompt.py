@@ -104,7 +104,9 @@ def _check_fields(request: Request, *, through_go: bool) -> None:
     images = request.images or any(message.images for message in request.messages or ())
     for name, value in {**unparsed, "images": images}.items():
         if value:
-            raise InvalidRequestError(f'this version of ollama-native does not support "{name}"; leave it out')
+            # Clients look for Ollama's "does not support tools" or "thinking", and then ask again without.
+            feature = "thinking" if name == "think" else name
+            raise InvalidRequestError(f'this version of ollama-native does not support {feature}; leave out "{name}"')
 
 
 def _think(request: Request, go_source: str) -> bool | str | None:
