@@ -1,4 +1,4 @@
-"""Requests with the prompts that Ollama 0.24 renders for them. `peers/against_ollama.py` checks this table there."""
+"""Requests with the prompts that Ollama 0.24 renders for them. `compat/test_prompts.py` checks this table there."""
 
 from ollama_native.request import Message, Preset, Request, ToolCall
 
