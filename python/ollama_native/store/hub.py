@@ -53,7 +53,8 @@ class Repository:
         return name.on_hub and f"{name.namespace}/{name.model}".lower() == self._id.lower()
 
     def files(self) -> dict[str, RemoteFile]:
-        files, query, asked = {}, "recursive=true", set()
+        files: dict[str, RemoteFile] = {}
+        query, asked = "recursive=true", set()
         foreign = NetworkError(f"{self._endpoint} did not answer as the Hugging Face Hub does")
         while query:
             if query in asked:

@@ -115,7 +115,7 @@ def _stated_info(contents: Contents) -> dict[str, Any]:
         return {}
     if isinstance(checkpoint.get("text_config"), dict):
         checkpoint |= checkpoint["text_config"]
-    info = {"general.architecture": family, "general.basename": contents.setting("base_name")}
+    info: dict[str, Any] = {"general.architecture": family, "general.basename": contents.setting("base_name")}
     for key, stored_as in _CHECKPOINT_KEYS.items():
         info[f"{family}.{key}"] = contents.config.get(key) or checkpoint.get(stored_as)
     return {key: value for key, value in info.items() if value and isinstance(value, str | int)}

@@ -19,6 +19,7 @@ from ollama_native.store import stand_in
 from ollama_native.store.draft import Draft, Report
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.wire import units
 
 if TYPE_CHECKING:
     from ollama_native.formats.convert import Converter
@@ -46,7 +47,7 @@ class Weights:
             "model_format": "gguf",
             "model_family": header.architecture,
             "model_families": list(dict.fromkeys([header.architecture, *families(draft, projectors)])),
-            "model_type": _parameter_size(header.parameters),
+            "model_type": units.count(header.parameters),
             "file_type": header.file_type,
             "architecture": "amd64",
             "os": "linux",
@@ -180,11 +181,3 @@ def _quantize(draft: Draft, source: Header, type_name: str) -> Layer:
         draft.need_room(1 << 20)  # llama.cpp reports a full disk only as a failed stream.
         raise ModelFileError(f"cannot quantize to {type_name}: {error}") from None
     return draft.adopt(media.MODEL, target)
-
-
-def _parameter_size(count: int) -> str:
-    """As Ollama writes it: 1.7B, 134.52M, 7B."""
-    for unit, suffix, digits in (10**9, "B", 1), (10**6, "M", 2), (10**3, "K", 0):
-        if count >= unit:
-            return f"{count / unit:.{digits if count % unit else 0}f}{suffix}"
-    return str(count)
