@@ -25,8 +25,8 @@ UNCOMPARED_HEADERS = {"date", "content-length", "transfer-encoding", "connection
 MEASURED = ["*_duration", "*.created_at", "*.created", "*.expires_at", "*.peak_memory"]
 """Only their form is compared."""
 
-TOLERANCES = {"*.logprob": 0.25, "*.embedding.*": 0.02, "*.embeddings.*": 0.002}
-"""The two sides' kernels round differently."""
+TOLERANCES = {"*.logprob": 0.25, "body.embedding.*": 0.02, "*.embedding.*": 0.002, "*.embeddings.*": 0.002}
+"""The two sides' kernels round differently. `/api/embeddings` comes first, as its vectors are not of unit length."""
 
 
 @dataclass(frozen=True)

@@ -44,13 +44,16 @@ def test_bad_name(both, ask):
     both.check(ask)
 
 
-def transfer(side, route, name):
-    """The statuses in order, with the fields that each has."""
+def transfer(side, route, name, *, sampled):
+    """The last line of each status. Ollama's counts are `sampled` by a timer, so they may stop short. Ours may not."""
     steps = {}
     for line in Ask(route, {"model": name, "insecure": True}).send(side).text.splitlines():
         step = json.loads(line)
         assert "error" not in step, step
-        steps.setdefault(step["status"], {}).update(step)
+        if sampled and "total" in step:
+            assert step.get("completed", 0) <= step["total"]
+            step["completed"] = step["total"]
+        steps[step["status"]] = step
     return list(steps.values())
 
 
@@ -75,7 +78,7 @@ def test_one_runs_what_the_other_pushed(both, registry, dead_end, tmp_path, push
     registry.private = True
     sender, name = getattr(both, pusher), f"{registry.host}/team/text:v1"
     sender.call("copy", source=model, destination=name)
-    pushed = transfer(sender, "/api/push", name)
+    pushed = transfer(sender, "/api/push", name, sampled=pusher == "ollama")
     sender.call("delete", model=name)
     manifest = json.loads(registry.manifests["team/text:v1"])
     assert pushed == [
@@ -84,7 +87,7 @@ def test_one_runs_what_the_other_pushed(both, registry, dead_end, tmp_path, push
         *statuses("pushing manifest", "success"),
     ]
     with puller(tmp_path, tmp_path / "store", dead_end).serving() as receiver:
-        assert transfer(receiver, "/api/pull", name) == [
+        assert transfer(receiver, "/api/pull", name, sampled=pusher == "native") == [
             *statuses("pulling manifest"),
             *layer_steps("pulling", manifest),
             *statuses("verifying sha256 digest", "writing manifest", "success"),
