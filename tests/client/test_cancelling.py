@@ -36,7 +36,7 @@ class Stage:
 
     def lease(self, spec, options, keep_alive_s, as_loaded):
         ready = self.loader.submit(self._pass, "loading")
-        return SimpleNamespace(ready=ready, submit=self.submit, close=lambda: self.released.append(spec))
+        return SimpleNamespace(spec=spec, ready=ready, submit=self.submit, close=lambda: self.released.append(spec))
 
     def submit(self, request, sink):
         self._pass("submitting")

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from ollama_native.errors import InvalidRequestError
 
-ImageSource: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike
+ImageSource: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike  # type: ignore[type-arg]
+"""`isinstance` takes it too, so `PathLike` has no argument."""
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
