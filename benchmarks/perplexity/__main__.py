@@ -16,7 +16,7 @@ from ollama_native.native import core
 
 _TOLERANCE = 0.005
 _HEAD = """\
-| Type | Model | Weights of that type | Tokens | Upstream | Ours | Change | Standard error | Unrounded | Change from it |
+| Type | Model | Of that type | Tokens | Upstream | Ours | Change | Standard error | Unrounded | Change from it |
 | --- | --- | ---: | ---: | ---: | ---: | ---: | ---: | ---: | ---: |"""
 
 
