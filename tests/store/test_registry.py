@@ -7,6 +7,7 @@ import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -14,6 +15,7 @@ from ollama_native.errors import Error, InvalidRequestError, ModelFileError, Net
 from ollama_native.store.pulling import pull
 from ollama_native.store.pushing import push
 from ollama_native.store.registry import download, keys, upload
+from ollama_native.store.registry.session import Session, TransientError
 from ollama_native.store.store import Store
 from tests.processes import wait_until
 from tests.store.mock_registry import MockRegistry, digest_of, running
@@ -164,6 +166,15 @@ def test_over_tls_a_cancel_hangs_up_and_the_pull_resumes(store, secure_registry)
     server.cut_at = None
     pull(name, store)
     assert store.resolve(name).weights[0].read_bytes() == WEIGHTS
+
+
+def test_a_connection_that_is_made_after_a_cancel_is_broken_too(registry, tiny):
+    with closing(Session(registry.url)) as session:
+        assert session.request("GET", session.url("/v2/library/tiny/manifests/latest")).status == 200
+        session.hang_up([threading.current_thread()])
+        with pytest.raises(TransientError):
+            session.request("GET", session.url("/v2/library/tiny/manifests/latest"))
+    assert len(registry.seen) == 1
 
 
 def test_only_what_has_a_digest_may_leave_tls(store, secure_registry, registry, tiny):

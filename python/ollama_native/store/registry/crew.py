@@ -26,14 +26,15 @@ class Crew:
         self._session = session
         self._stopped = threading.Event()
         self._changed = threading.Condition()
-        self._running = 0
+        self._running: set[threading.Thread] = set()
         self._errors: list[BaseException] = []
 
     def start(self, work: Callable[[], object]) -> None:
         """Call this before `watch`, or from a thread of the crew."""
+        thread = threading.Thread(target=self._run, args=(work,), name="transfer", daemon=True)
         with self._changed:
-            self._running += 1
-        threading.Thread(target=self._run, args=(work,), name="transfer", daemon=True).start()
+            self._running.add(thread)
+        thread.start()
 
     def watch(self, tick: Callable[[], None], interval_s: float = _TICK_S) -> None:
         """Call `tick` until all work is done. The first exception, from there or from a thread, stops the rest."""
@@ -45,7 +46,7 @@ class Crew:
         finally:
             self._stopped.set()
             if self._running:
-                self._session.hang_up()
+                self._session.hang_up(self._running.copy())
                 # Nothing can wake a thread that is looking up a name or connecting, so it is left behind.
                 self._wait(lambda: not self._running, _PARTING_S)
 
@@ -75,7 +76,7 @@ class Crew:
         except BaseException as error:
             self._errors.append(error)
         with self._changed:
-            self._running -= 1
+            self._running.remove(threading.current_thread())
             self._changed.notify_all()
 
     def _wait(self, condition: Callable[[], bool], timeout_s: float) -> bool:

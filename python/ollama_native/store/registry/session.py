@@ -78,6 +78,7 @@ class Session:
         self._stall_s = stall_s or STALL_TIMEOUT_S
         self._renewing = threading.Lock()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._dismissed: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
         self._sockets_lock = threading.Lock()
         try:
             trust = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
@@ -88,13 +89,12 @@ class Session:
     def close(self) -> None:
         self._client.close()
 
-    def hang_up(self) -> None:
-        """Wake the threads that wait for the network. Closing a socket would not."""
+    def hang_up(self, threads: Iterable[threading.Thread]) -> None:
+        """Break every connection, and any that these threads are still making."""
         with self._sockets_lock:
+            self._dismissed.update(threads)
             for connection in self._sockets:
-                with suppress(OSError):
-                    # The method of a TLS socket would take its state away from the thread that is reading.
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+                _shut(connection)
 
     def url(self, path: str) -> httpx.URL:
         return httpx.URL(str(self.base).rstrip("/") + path)
@@ -184,7 +184,16 @@ class Session:
             stream = details["return_value"]
             stream.read = partial(_read_greedily, stream.read)
             with self._sockets_lock:
-                self._sockets.add(stream.get_extra_info("socket"))
+                self._sockets.add(connection := stream.get_extra_info("socket"))
+                if threading.current_thread() in self._dismissed:
+                    _shut(connection)
+
+
+def _shut(connection: socket.socket) -> None:
+    """Wakes a thread that waits for it, which closing would not."""
+    with suppress(OSError):
+        # The method of a TLS socket would take its state away from the thread that is reading.
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 @cache
