@@ -24,6 +24,7 @@ from ollama_native.events import Answer, Cancel, Done, Embedded, Event, Failed, 
 from ollama_native.loading import Loaded, load
 from ollama_native.options import LoadOptions, Options
 from ollama_native.request import (
+    MOST_TOP_LOGPROBS,
     AnyRequest,
     EmbedRequest,
     ModelInfo,
@@ -34,8 +35,6 @@ from ollama_native.request import (
     RerankRequest,
 )
 from ollama_native.tokenizer import Tokenizer
-
-MOST_TOP_LOGPROBS = 20
 
 _Work = Request | EmbedRequest | RerankRequest
 

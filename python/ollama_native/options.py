@@ -109,6 +109,15 @@ def check(options: Mapping[str, Any] | None, *, strict: bool = False) -> dict[st
     return checked
 
 
+def within_ranges(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Each number at the nearest value that we take. Ollama stores any, and the model must still run."""
+    nearest = dict(options)
+    for name, (low, high) in _RANGES.items():
+        if isinstance(value := options.get(name), int | float) and not isinstance(value, bool):
+            nearest[name] = min(max(value, low), high)
+    return nearest
+
+
 def _value(name: str, value: Any) -> Any:
     kind = type(DEFAULTS[name])
     if kind is tuple:

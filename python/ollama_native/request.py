@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeAlias
 
 from ollama_native.errors import InvalidRequestError
 
+MOST_TOP_LOGPROBS = 20
+
 
 @dataclass(frozen=True)
 class ToolCall:

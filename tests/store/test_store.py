@@ -216,3 +216,9 @@ def test_a_strange_config_cannot_spoil_the_list(store, config):
     (entry,) = [model.as_json() for model in store.list()]
     assert json.dumps(entry, allow_nan=False, ensure_ascii=False).encode()
     assert not entry["details"]["families"]
+
+
+def test_a_stored_parameter_that_is_out_of_range_takes_the_nearest_value(store):
+    parameters = {"top_p": 1.5, "temperature": -1, "num_keep": -7, "min_p": 0.5}
+    write_model(store, f"{LIBRARY}/m/latest", model=b"weights", params=parameters)
+    assert store.resolve("m").preset.options == {"top_p": 1, "temperature": 0, "num_keep": -1, "min_p": 0.5}

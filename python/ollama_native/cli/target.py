@@ -12,7 +12,7 @@ from ollama_native.cli.spinner import Spinner
 from ollama_native.client.local import LocalTransport
 from ollama_native.client.transport import Json
 from ollama_native.errors import Error, NotFoundError
-from ollama_native.formats.gguf_file import read_parts
+from ollama_native.formats.gguf_file import RERANKER_HEADS, read_parts
 from ollama_native.progress import terminal_progress
 from ollama_native.request import Preset
 from ollama_native.store.local import Gguf, find_local
@@ -96,7 +96,8 @@ def _description_of(gguf: Gguf) -> Json:
     first, metadata = headers[0], headers[0].metadata
     keys = [key for key in metadata if key.startswith(f"{first.architecture}.")]
     template = str(metadata.get("tokenizer.chat_template", ""))
-    is_pooled = f"{first.architecture}.pooling_type" in keys
+    ranks = any(tensor.name in RERANKER_HEADS for header in headers for tensor in header.tensors)
+    is_pooled = ranks or f"{first.architecture}.pooling_type" in keys
     return {
         "capabilities": ["embedding"] if is_pooled else ["completion", *template_capabilities(Preset(), template)],
         "details": {"quantization_level": first.file_type},

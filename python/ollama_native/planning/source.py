@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotEnoughMemoryError
 from ollama_native.estimate import CPU, Need
-from ollama_native.formats.gguf_file import Header, read_header
+from ollama_native.formats.gguf_file import RERANKER_HEADS, Header, read_header
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
 from ollama_native.options import LoadOptions
@@ -16,7 +16,6 @@ from ollama_native.planning.shape import Shape
 from ollama_native.request import ModelSpec
 
 RANK_POOLING = 4
-_CLASSIFIER_TENSORS = ("cls.weight", "cls.output.weight")
 _FLOAT_BYTES = 4
 _VOCABULARY_BYTES_PER_TOKEN = 400
 """Its text, the tables that find it and its merge, in llama.cpp and in the engine."""
@@ -143,7 +142,6 @@ def _kind(headers: list[Header]) -> tuple[bool, bool]:
     """Whether the model embeds, and whether it ranks."""
     metadata, architecture = headers[0].metadata, headers[0].architecture
     pooling = metadata.get(f"{architecture}.pooling_type")
-    # llama.cpp's converter writes no pooling type for a BERT reranker.
-    classifies = any(tensor.name in _CLASSIFIER_TENSORS for header in headers for tensor in header.tensors)
+    classifies = any(tensor.name in RERANKER_HEADS for header in headers for tensor in header.tensors)
     ranks = pooling == RANK_POOLING or (pooling is None and classifies)
     return ranks or pooling is not None or metadata.get(f"{architecture}.attention.causal") is False, ranks

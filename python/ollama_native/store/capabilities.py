@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ollama_native import settings
 from ollama_native.errors import Error
+from ollama_native.formats.gguf_file import RERANKER_HEADS
 from ollama_native.request import Preset
 from ollama_native.store import derived
 from ollama_native.store import manifest as media
@@ -22,7 +23,6 @@ _PARSER_GRANTS = {
     **dict.fromkeys(_TOOL_AND_THINKING_PARSERS, ("tools", "thinking")),
     "olmo3-think": ("thinking",),
 }
-_RERANKER_HEADS = ("cls.weight", "cls.output.weight")
 
 
 def capabilities(contents: Contents, weights: Summary | None) -> tuple[str, ...]:
@@ -38,8 +38,7 @@ def capabilities(contents: Contents, weights: Summary | None) -> tuple[str, ...]
 
 
 def _of_weights(weights: Summary) -> Iterator[str]:
-    # llama.cpp's converter gives a reranker a head but no pooling type.
-    ranks = any(tensor["name"] in _RERANKER_HEADS for tensor in weights.tensors)
+    ranks = any(tensor["name"] in RERANKER_HEADS for tensor in weights.tensors)
     yield "embedding" if ranks or weights.own("pooling_type") is not None else "completion"
     yield from (sense for sense in ("vision", "audio") if weights.own(f"{sense}.block_count") is not None)
 

@@ -81,7 +81,7 @@ class Contents:
             template=self.template,
             system=self.system,
             messages=self.messages,
-            options=options.check(self.parameters),
+            options=options.check(options.within_ranges(self.parameters)),
             renderer=self.setting("renderer"),
             parser=self.setting("parser"),
         )

@@ -7,6 +7,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
 from ollama_native.request import (
+    MOST_TOP_LOGPROBS,
     AnyRequest,
     EmbedRequest,
     Message,
@@ -21,7 +22,6 @@ from ollama_native.wire.decoding import Body, image_bytes, items
 from ollama_native.wire.keep_alive import keep_alive_s
 
 _THINK_LEVELS = ("high", "medium", "low", "max")
-_MOST_LOGPROBS = 20
 _Token = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -193,8 +193,8 @@ class DetokenizeBody(_ModelBody):
 
 def alternatives(logprobs: bool | None, top_logprobs: int) -> int | None:
     """`Request.top_logprobs`. Asking for alternatives implies `logprobs`, unless that is false."""
-    if not 0 <= top_logprobs <= _MOST_LOGPROBS:
-        raise InvalidRequestError(f"top_logprobs must be between 0 and {_MOST_LOGPROBS}")
+    if not 0 <= top_logprobs <= MOST_TOP_LOGPROBS:
+        raise InvalidRequestError(f"top_logprobs must be between 0 and {MOST_TOP_LOGPROBS}")
     return top_logprobs if logprobs or (logprobs is None and top_logprobs) else None
 
 
