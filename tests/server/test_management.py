@@ -3,6 +3,7 @@
 import hashlib
 import os
 import socket
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import ollama
@@ -45,7 +46,13 @@ def loaded(server):
 
 
 def is_on_disk(store, data):
-    return any(path.is_file() and path.read_bytes().startswith(data) for path in store.root.rglob("*"))
+    """The server may remove things meanwhile. Unlike `rglob`, `os.walk` passes over a folder that is gone."""
+    for folder, _, names in os.walk(store.root):
+        for name in names:
+            with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb") as file:
+                if file.read(len(data)) == data:
+                    return True
+    return False
 
 
 def begin_upload(server, store):
