@@ -132,21 +132,21 @@ class Sampler {
 
     llama_token choose_from(std::vector<float> logits, const Mask& mask) {
         std::lock_guard lock(mutex_);
-        return choose(logits, mask);
+        return remember(choose(logits, mask));
     }
 
     std::pair<llama_token, Logprobs> sample(Context& context, int64_t row, std::optional<int> top_logprobs,
-                                            const Mask& mask) {
+                                            const Mask& mask, bool accept) {
         std::lock_guard lock(mutex_);
         thread_local std::vector<float> logits;
         context.copy_logits(row, logits);
-        if (!top_logprobs) {
-            return {choose(logits, mask), {}};
-        }
-        check_range("top_logprobs", *top_logprobs, 0, INT32_MAX);
-        const std::vector<float> raw = logits;
+        check_range("top_logprobs", top_logprobs.value_or(0), 0, INT32_MAX);
+        const std::vector<float> raw = top_logprobs ? logits : std::vector<float>();
         const llama_token token = choose(logits, mask);
-        return {token, logprobs_of(token, raw, *top_logprobs)};
+        if (accept) {
+            remember(token);
+        }
+        return {token, top_logprobs ? logprobs_of(token, raw, *top_logprobs) : Logprobs()};
     }
 
     Logprobs logprobs(Context& context, int64_t row, llama_token token, int top_logprobs) {
@@ -192,7 +192,7 @@ class Sampler {
         }
     }
 
-    void remember(llama_token token) {
+    llama_token remember(llama_token token) {
         recent_.push_back(token);
         ++counts_[token];
         if (static_cast<int64_t>(recent_.size()) > settings_.repeat_last_n) {
@@ -201,6 +201,7 @@ class Sampler {
             }
             recent_.pop_front();
         }
+        return token;
     }
 
     void adjust(std::vector<float>& logits) const {
@@ -244,7 +245,6 @@ class Sampler {
             check_range("the sampled index", array.selected, 0, static_cast<int64_t>(array.size) - 1);
             token = array.data[array.selected].id;
         }
-        remember(token);
         return token;
     }
 
@@ -283,13 +283,13 @@ void bind_sampler(py::module_& module) {
         .def(
             "sample",
             [](Sampler& self, Context& context, int64_t row, std::optional<int> top_logprobs,
-               const std::optional<py::bytes>& mask) {
+               const std::optional<py::bytes>& mask, bool accept) {
                 const Mask bits = viewed(mask);
                 ReleasedGil released;
-                return self.sample(context, row, top_logprobs, bits);
+                return self.sample(context, row, top_logprobs, bits, accept);
             },
-            "context"_a, "row"_a, "top_logprobs"_a = py::none(), "mask"_a = py::none(),
-            "Choose and accept a token from a row of the last batch.\n\n"
+            "context"_a, "row"_a, "top_logprobs"_a = py::none(), "mask"_a = py::none(), "accept"_a = true,
+            "Choose a token from a row of the last batch, and accept it unless told not to.\n\n"
             "With `top_logprobs`, also returns the log probability of that token and then of so many of the "
             "likeliest, as the model gave them. `mask` has a bit for each token, lowest first, which is set if it may "
             "be chosen.")

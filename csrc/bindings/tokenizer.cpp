@@ -29,6 +29,10 @@ bool is_special(const llama_vocab* vocab, llama_token token) {
            (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN | LLAMA_TOKEN_ATTR_UNUSED);
 }
 
+bool is_user_defined(const llama_vocab* vocab, llama_token token) {
+    return llama_vocab_get_attr(vocab, token) & LLAMA_TOKEN_ATTR_USER_DEFINED;
+}
+
 class Tokenizer {
   public:
     explicit Tokenizer(std::shared_ptr<Model> model) : model_(std::move(model)), vocab_(model_->vocab()) {
@@ -89,6 +93,8 @@ void bind_tokenizer(py::module_& module) {
         .def("piece", &Tokenizer::piece, "token"_a, "The bytes that a token adds to a reply.")
         .def("end_tokens", &Tokenizer::tokens_where<llama_vocab_is_eog>, WithoutGil(), "Those that end a reply.")
         .def("control_tokens", &Tokenizer::tokens_where<llama_vocab_is_control>, WithoutGil())
+        .def("added_tokens", &Tokenizer::tokens_where<is_user_defined>, WithoutGil(),
+             "Those that `encode` finds in a text even without `parse_special`.")
         .def("special_tokens", &Tokenizer::tokens_where<is_special>, WithoutGil(), "Those that stand for no text.");
 }
 

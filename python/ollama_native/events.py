@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ollama_native.errors import Error
-    from ollama_native.request import AnyRequest
+    from ollama_native.request import AnyRequest, ToolCall
 
 DoneReason: TypeAlias = Literal["stop", "length", "repetition"]
 
@@ -28,10 +28,13 @@ class Logprob:
 
 @dataclass(frozen=True)
 class Text:
-    """The next whole characters of the reply, with the tokens that ended in them if asked for."""
+    """The next part of the reply, in whole characters and whole calls. Only one kind of part is set."""
 
-    text: str
+    text: str = ""
     logprobs: tuple[Logprob, ...] = ()
+    """Of the tokens since the last event, if asked for."""
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,11 @@ class Done:
     """The tokens of the prompt and the reply, for a completion that is not raw."""
     peak_memory: int = 0
     """In bytes, of the process that holds the model and of its GPUs."""
+    stop_string: str = ""
+    """The one that ended the reply, if any did."""
+    thinking_tokens: int = 0
+    """Those of `generated_tokens` that the text of the thinking takes."""
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,17 @@ Sink: TypeAlias = Callable[[Event], None]
 """Receives a request's events, on any thread. It must not block."""
 Cancel: TypeAlias = Callable[[], None]
 """Stops a request and frees its work. It may be called at any time and more than once."""
+
+
+def joined(events: Iterable[Event]) -> Text:
+    """All the parts of a reply as one."""
+    parts = [event for event in events if isinstance(event, Text)]
+    return Text(
+        "".join(part.text for part in parts),
+        tuple(logprob for part in parts for logprob in part.logprobs),
+        "".join(part.thinking for part in parts),
+        tuple(call for part in parts for call in part.tool_calls),
+    )
 
 
 class Host(Protocol):

@@ -1,14 +1,22 @@
 """What a model is asked. Every entry point translates into these, and they cross to workers by pickle."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from ollama_native.errors import InvalidRequestError
+from ollama_native.rules import OneOf, Regex, Verbatim
 
 MOST_TOP_LOGPROBS = 20
+THINK_LEVELS = ("high", "medium", "low", "max")
+
+Think: TypeAlias = bool | str | None
+"""On, off, one of `THINK_LEVELS`, or unset, which is on for a model that can think."""
+Format: TypeAlias = str | Mapping[str, Any] | Regex | OneOf
+""""json", a JSON schema, a regular expression, or choices."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,17 @@ class ToolCall:
     name: str
     arguments: Mapping[str, Any]
     id: str = ""
+    index: int = 0
+    """Its place among the calls of a reply."""
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    mode: Literal["auto", "none", "required"] = "auto"
+    names: tuple[str, ...] = ()
+    """If there are any, only these tools may be called, though the prompt shows all."""
+    parallel: bool = True
+    """If not, the reply ends with its first call."""
 
 
 @dataclass(frozen=True)
@@ -69,9 +88,15 @@ class Request:
     images: tuple[bytes, ...] = ()
     messages: tuple[Message, ...] | None = None
     tools: tuple[Mapping[str, Any], ...] = ()
-    format: str | Mapping[str, Any] | None = None
+    """In Ollama's shape, already through `tools.check_tools`."""
+    tool_choice: ToolChoice = ToolChoice()
+    format: Format | None = None
     """Already through `check_format`."""
-    think: bool | str | None = None
+    think: Think = None
+    think_if_able: bool = False
+    """A model that cannot think answers without, instead of refusing."""
+    think_budget: int | None = None
+    """After so many tokens the thinking is closed for the model."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Already through `options.check`."""
     preset: Preset = Preset()
@@ -87,6 +112,7 @@ class Request:
 class Rendered:
     text: str
     image_count: int = 0
+    token_count: int = 0
 
 
 @dataclass(frozen=True)
@@ -131,18 +157,52 @@ class ModelInfo:
 AnyRequest: TypeAlias = Request | EmbedRequest | RerankRequest | Question
 
 
-def check_format(value: object) -> str | dict[str, Any] | None:
-    """`None`, "json", or a copy of a schema that holds only JSON's types. The model judges what the schema says."""
+def check_think(value: object) -> Think:
+    if value is None or isinstance(value, bool) or (isinstance(value, str) and value in THINK_LEVELS):
+        return value
+    levels = ", ".join(f'"{level}"' for level in THINK_LEVELS)
+    raise InvalidRequestError(f'invalid think value: "{value!s:.60}" (must be {levels}, true, or false)')
+
+
+def check_format(value: object) -> Format | None:
+    """Takes "json", a schema, a list of choices, or `{"type": "regex", "pattern": ...}`, or a compiled pattern.
+
+    A schema is copied, and then holds only JSON's types. The model judges what it says.
+    """
     if value is None or (isinstance(value, str) and value in ("", "json")):
         return value or None
+    if isinstance(value, list | tuple):
+        return _choices(value)
+    if isinstance(value, re.Pattern) or (isinstance(value, Mapping) and value.get("type") == "regex"):
+        return _regex(value)
     if not isinstance(value, Mapping):
         hint = "; pass its model_json_schema()" if hasattr(value, "model_json_schema") else ""
         raise InvalidRequestError(f'invalid format: {value!r:.60}; expected "json" or a valid JSON Schema object{hint}')
-    try:
-        schema: dict[str, Any] = json.loads(json.dumps(value, ensure_ascii=False, default=_as_dict).encode())
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidRequestError(f"invalid JSON schema in format: {error}") from None
+    schema: dict[str, Any] = json_copy(value, "invalid JSON schema in format")
     return schema
+
+
+def json_copy(value: object, fault: str) -> Any:
+    """A copy that holds only JSON's types. `fault` opens the error if there can be none."""
+    try:
+        return json.loads(json.dumps(value, ensure_ascii=False, default=_as_dict).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"{fault}: {error}") from None
+
+
+def _choices(choices: list[Any] | tuple[Any, ...]) -> OneOf:
+    if not choices or not all(isinstance(choice, str) and choice for choice in choices):
+        raise InvalidRequestError(f"invalid format: {choices!r:.60}; a list of choices holds strings, none empty")
+    return OneOf(tuple(map(Verbatim, dict.fromkeys(json_copy(choices, "invalid format")))))
+
+
+def _regex(value: re.Pattern[Any] | Mapping[str, Any]) -> Regex:
+    if isinstance(value, re.Pattern) and value.flags != re.compile(value.pattern).flags:
+        raise InvalidRequestError("invalid format: write the flags of a regular expression inside it, as in (?i)")
+    pattern = value.pattern if isinstance(value, re.Pattern) else value.get("pattern")
+    if not isinstance(pattern, str) or (isinstance(value, Mapping) and len(value) != 2):
+        raise InvalidRequestError('invalid format: a regular expression is {"type": "regex", "pattern": "..."}')
+    return Regex(json_copy(pattern, "invalid format"))
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

@@ -71,18 +71,18 @@ def _go_features(source: str) -> _Features:
     granted = {
         "tools": template.mentions("Tools"),
         "insert": template.mentions("Suffix"),
-        "thinking": _has_thinking_tags(template),
+        "thinking": bool(thinking_tags(template)),
     }
     shows_results = granted["tools"] and template.mentions("ToolCalls") and bool(_GO_TOOL_RESULTS.search(source))
     return _Features(tuple(filter(granted.get, granted)), shows_results)
 
 
-def _has_thinking_tags(template: Template) -> bool:
-    """Whether text both opens and closes the block that prints a message's `.Thinking`."""
+def thinking_tags(template: Template) -> tuple[str, str] | None:
+    """The texts that open and close the block that prints a message's `.Thinking`, if it has both."""
     edges = [(body[0], body[-1]) for body in _thinking_blocks(template.body, in_messages=False)]
     opening = [first.text.strip() for first, _ in edges if isinstance(first, Text)]
     closing = [last.text.strip() for _, last in edges if isinstance(last, Text)]
-    return bool(opening and closing and opening[-1] and closing[-1])
+    return (opening[-1], closing[-1]) if opening and closing and opening[-1] and closing[-1] else None
 
 
 def _thinking_blocks(body: Body, *, in_messages: bool) -> Iterator[Body]:

@@ -16,12 +16,13 @@ from ollama_native.request import (
     RerankRequest,
     ToolCall,
     check_format,
+    check_think,
 )
+from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body, image_bytes, items
 from ollama_native.wire.keep_alive import keep_alive_s
 
-_THINK_LEVELS = ("high", "medium", "low", "max")
 _Token = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -85,7 +86,7 @@ class _TextBody(_ModelBody):
     def _request(self, **fields: Any) -> Request:
         return Request(
             format=check_format(self.format),
-            think=_think(self.think),
+            think=check_think(self.think),
             options=options.check(self.options),
             truncate=self.truncate,
             shift=self.shift,
@@ -131,11 +132,15 @@ class GenerateBody(_TextBody):
 class ChatBody(_TextBody):
     messages: list[MessageBody] = items()
     tools: list[dict[str, Any]] = items()
+    tool_choice: Any = None
+    parallel_tool_calls: bool = True
 
     def call(self) -> Call:
         self._require_model()
         messages = tuple(message.translate(f"messages[{i}]") for i, message in enumerate(self.messages))
-        request = self._request(messages=messages, tools=tuple(self.tools))
+        tools = check_tools(self.tools)
+        choice = check_choice(self.tool_choice, tools, parallel=self.parallel_tool_calls)
+        request = self._request(messages=messages, tools=tools, tool_choice=choice)
         return self._text_call(request if messages else None)
 
 
@@ -200,13 +205,6 @@ def alternatives(logprobs: bool | None, top_logprobs: int) -> int | None:
 
 def _images(images: list[str], field: str) -> tuple[bytes, ...]:
     return tuple(image_bytes(image, f"{field}[{i}]") for i, image in enumerate(images))
-
-
-def _think(value: object) -> bool | str | None:
-    if value is None or isinstance(value, bool) or (isinstance(value, str) and value in _THINK_LEVELS):
-        return value
-    levels = ", ".join(f'"{level}"' for level in _THINK_LEVELS)
-    raise InvalidRequestError(f'invalid think value: "{value!s:.60}" (must be {levels}, true, or false)')
 
 
 def _texts(value: object) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from ollama_native.events import Answer, Done, Embedded, Event, Logprob, Progress, Ranked, Text
-from ollama_native.request import RerankRequest
+from ollama_native.events import Answer, Done, Embedded, Event, Logprob, Progress, Ranked, Text, joined
+from ollama_native.request import RerankRequest, ToolCall
 from ollama_native.wire.calls import Call
 
 Json: TypeAlias = dict[str, Any]
@@ -62,26 +62,27 @@ class _TextFormat(Format):
             prompt_eval_cached_count=done.cached_tokens,
         )
         context = {"context": list(done.context)} if done.context else {}
-        return self._reply(text, {"done": True, "done_reason": done.reason, **context, **metrics})
+        warnings = {"warnings": list(done.warnings)} if done.warnings else {}
+        return self._reply(text, {"done": True, "done_reason": done.reason, **context, **warnings, **metrics})
 
     @abstractmethod
-    def _content(self, text: str) -> Json: ...
+    def _content(self, text: Text) -> Json: ...
 
     def _reply(self, text: Text, ending: Json) -> Json:
-        reply = {"model": self._call.model, "created_at": _now(), **self._content(text.text), **ending}
+        reply = {"model": self._call.model, "created_at": _now(), **self._content(text), **ending}
         if text.logprobs:
             reply["logprobs"] = [logprob_json(logprob) for logprob in text.logprobs]
         return reply
 
 
 class GenerateFormat(_TextFormat):
-    def _content(self, text: str) -> Json:
-        return {"response": text}
+    def _content(self, text: Text) -> Json:
+        return {"response": text.text, **_beside_content(text)}
 
 
 class ChatFormat(_TextFormat):
-    def _content(self, text: str) -> Json:
-        return {"message": {"role": "assistant", "content": text}}
+    def _content(self, text: Text) -> Json:
+        return {"message": {"role": "assistant", "content": text.text, **_beside_content(text)}}
 
 
 class EmbedFormat(Format):
@@ -127,9 +128,16 @@ def only(kind: type[_Last], events: Sequence[Event]) -> _Last:
 
 def collect(events: Sequence[Event]) -> tuple[Text, Done]:
     """A finished stream as one piece of text and its end."""
-    texts = [event for event in events if isinstance(event, Text)]
-    done = only(Done, events)
-    return Text("".join(text.text for text in texts), tuple(p for text in texts for p in text.logprobs)), done
+    return joined(events), only(Done, events)
+
+
+def _beside_content(text: Text) -> Json:
+    parts: Json = {"thinking": text.thinking} if text.thinking else {}
+    return {**parts, "tool_calls": list(map(_call_json, text.tool_calls))} if text.tool_calls else parts
+
+
+def _call_json(call: ToolCall) -> Json:
+    return {"id": call.id, "function": {"index": call.index, "name": call.name, "arguments": call.arguments}}
 
 
 def logprob_json(logprob: Logprob) -> Json:
