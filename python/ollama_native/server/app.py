@@ -13,7 +13,10 @@ from ollama_native.server.blobs import blob
 from ollama_native.server.endpoint import OLLAMA, Endpoint
 from ollama_native.server.service import Service
 
-_DIALECTS = ((OLLAMA, ollama_routes.ROUTES), (openai_routes.OPENAI, openai_routes.ROUTES))
+_DIALECTS = (
+    (OLLAMA, ollama_routes.ROUTES),
+    (openai_routes.OPENAI, openai_routes.ROUTES),
+)
 
 
 def create_app(service: Service) -> Starlette:

@@ -20,7 +20,10 @@ from ollama_native.wire.replies import Json
 
 Stream: TypeAlias = AsyncGenerator[list[Json], None]
 """Each list is what was ready at one moment, and goes out in one write."""
-Handler: TypeAlias = Callable[[bytes], Awaitable[Json | Stream]]
+Handler: TypeAlias = Callable[..., Awaitable[Json | Stream]]
+"""Takes the body, and the parameters of the path as keywords."""
+Ending: TypeAlias = Callable[[Json], list[Json]]
+"""From the dialect's body for an error, the last chunks of a stream that it has cut short."""
 
 _Parsed = TypeVar("_Parsed")
 
@@ -32,17 +35,37 @@ _LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x202
 _log = logging.getLogger(__name__)
 
 
-class _TooLargeError(InvalidRequestError):
+class TooLargeError(InvalidRequestError):
     status_code = 413
+
+
+class BrokenStreamError(Exception):
+    """Raised by a stream that has begun, and whose last words depend on what it has said."""
+
+    def __init__(self, cause: Exception, ending: Ending) -> None:
+        self.cause = cause
+        self.ending = ending
+
+
+def json_line(chunk: Json) -> bytes:
+    return b"%b\n" % _encode(chunk)
+
+
+def data_event(chunk: Json) -> bytes:
+    return b"data: %b\n\n" % _encode(chunk)
+
+
+def named_event(chunk: Json) -> bytes:
+    """A server-sent event that is named after the chunk's `type`."""
+    return b"event: %b\n%b" % (chunk["type"].encode(), data_event(chunk))
 
 
 @dataclass(frozen=True)
 class Dialect:
     error: Callable[[str, int], Json]
-    """The body for a message and a status. In mid-stream it is the last chunk."""
+    """The body for a message and a status. In mid-stream it is the last chunk, unless the stream has an `Ending`."""
     stream_type: bytes
-    chunk: bytes
-    """The framing of one chunk, with `%b` for its JSON."""
+    frame: Callable[[Json], bytes]
     finished: bytes = b""
 
     def refusal(self, cause: Exception) -> Response:
@@ -58,7 +81,7 @@ class Dialect:
         return self.error(message, error.status_code), error.status_code
 
 
-OLLAMA = Dialect(lambda message, _: {"error": message}, b"application/x-ndjson", b"%b\n")
+OLLAMA = Dialect(lambda message, _: {"error": message}, b"application/x-ndjson", json_line)
 
 
 class Endpoint:
@@ -85,7 +108,7 @@ class Endpoint:
 
     async def _answer(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            reply = await self._handler(body)
+            reply = await self._handler(body, **scope["path_params"])
             if not isinstance(reply, dict):
                 async with aclosing(reply):
                     # The status waits for the first chunk, so that an early failure gets its own.
@@ -104,12 +127,14 @@ class Endpoint:
             async for chunks in rest:
                 await send({"type": "http.response.body", "body": self._frame(chunks), "more_body": True})
             ending = self._dialect.finished
+        except BrokenStreamError as broken:
+            ending = self._frame(broken.ending(self._dialect.explain(broken.cause)[0]))
         except Exception as cause:
             ending = self._frame([self._dialect.explain(cause)[0]])
         await send({"type": "http.response.body", "body": ending})
 
     def _frame(self, chunks: list[Json]) -> bytes:
-        return b"".join([self._dialect.chunk % _encode(chunk) for chunk in chunks])
+        return b"".join(map(self._dialect.frame, chunks))
 
 
 async def read(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed:
@@ -121,7 +146,7 @@ async def read(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed:
 
 async def _read_body(request: Request) -> bytes:
     limit = settings.max_body_bytes()
-    too_large = _TooLargeError(f"the request body is over {limit} bytes; OLLAMA_NATIVE_MAX_BODY sets that limit")
+    too_large = TooLargeError(f"the request body is over {limit} bytes; OLLAMA_NATIVE_MAX_BODY sets that limit")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
     parts, size = [], 0

@@ -21,6 +21,7 @@ _STAINLESS = (
 _PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET,POST,PUT,PATCH,DELETE,HEAD,OPTIONS",
     "Access-Control-Allow-Headers": "Authorization,Content-Type,User-Agent,Accept,X-Requested-With,OpenAI-Beta,"
+    + "x-api-key,anthropic-version,anthropic-beta,anthropic-dangerous-direct-browser-access,"
     + ",".join(f"x-stainless-{name}" for name in _STAINLESS.split()),
     "Access-Control-Max-Age": "43200",
 }

@@ -65,7 +65,7 @@ async def _whoami(service: Service, body: bytes) -> Json:
     return {"name": "", "notice": str(not_ours("signing in"))}
 
 
-async def _refuse(hosted: str, service: Service, body: bytes) -> Json:
+async def _refuse(hosted: str, service: Service, body: bytes, **path: str) -> Json:
     raise not_ours(hosted)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ollama_native.api.routes import NOT_FOUND, NOT_PULLED
 from ollama_native.events import Done, Embedded, Event, Ranked, Text
-from ollama_native.server.endpoint import Dialect, Stream, read
+from ollama_native.server.endpoint import Dialect, Stream, data_event, read
 from ollama_native.server.openai_bodies import CompletionBody, EmbeddingsBody, RankingBody
 from ollama_native.server.service import Handling, Service
 from ollama_native.wire.calls import Call
@@ -22,7 +22,7 @@ def _error(message: str, status: int) -> Json:
     return {"error": {"message": message, "type": _ERROR_TYPES.get(status, "api_error"), "param": None, "code": None}}
 
 
-OPENAI = Dialect(_error, b"text/event-stream", b"data: %b\n\n", b"data: [DONE]\n\n")
+OPENAI = Dialect(_error, b"text/event-stream", data_event, b"data: [DONE]\n\n")
 
 
 async def _chat_completions(service: Service, body: bytes) -> Json | Stream:

@@ -18,7 +18,7 @@ from ollama_native.runtime.jobs import Job, Jobs
 from ollama_native.runtime.leases import Lease, Runtime
 from ollama_native.runtime.process import ChildProcess
 from ollama_native.runtime.worker import Worker
-from ollama_native.server.endpoint import Stream
+from ollama_native.server.endpoint import BrokenStreamError, Ending, Stream
 from ollama_native.store.store import Store
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Format, Json
@@ -63,11 +63,11 @@ class Service:
         self._jobs: set[ChildProcess] = set()
         self._uploads: set[asyncio.Task[None]] = set()
 
-    async def answer(self, call: Call, wording: Format, missing: str) -> Json | Stream:
-        """`missing` is the wording of the 404."""
+    async def answer(self, call: Call, wording: Format, missing: str, ending: Ending | None = None) -> Json | Stream:
+        """`missing` is the wording of the 404, and `ending` that of a failure after the first chunks."""
         if call.stream:
-            return self._stream(call, wording, missing)
-        async with aclosing(self._events(call, missing)) as batches:
+            return self._stream(call, wording, missing, ending)
+        async with aclosing(self.events(call, missing)) as batches:
             return wording.whole([event async for events in batches for event in events])
 
     async def run(self, job: Job) -> AsyncGenerator[list[Progress], None]:
@@ -101,12 +101,20 @@ class Service:
             task.cancel()
         self.runtime.close()
 
-    async def _stream(self, call: Call, wording: Format, missing: str) -> Stream:
-        async with aclosing(self._events(call, missing)) as batches:
-            async for events in batches:
-                yield [chunk for event in events for chunk in wording.chunks(event)]
+    async def _stream(self, call: Call, wording: Format, missing: str, ending: Ending | None) -> Stream:
+        begun = False
+        try:
+            async with aclosing(self.events(call, missing)) as batches:
+                async for events in batches:
+                    yield [chunk for event in events for chunk in wording.chunks(event)]
+                    begun = True
+        except Exception as cause:
+            if begun and ending:
+                raise BrokenStreamError(cause, ending) from cause
+            raise
 
-    async def _events(self, call: Call, missing: str) -> AsyncGenerator[list[Event], None]:
+    async def events(self, call: Call, missing: str) -> AsyncGenerator[list[Event], None]:
+        """All that has arrived each time. A failure is raised, and closing the iterator cancels the call."""
         if call.unloads:
             spec = await asyncio.to_thread(self._resolve, call.model, missing)
             await asyncio.to_thread(self.runtime.unload, spec.name, spec.weights)
@@ -155,4 +163,5 @@ class Handling(NamedTuple):
     """How a path is answered."""
 
     method: str
-    handler: Callable[[Service, bytes], Awaitable[Json | Stream]]
+    handler: Callable[..., Awaitable[Json | Stream]]
+    """Takes the service, the body, and the parameters of the path as keywords."""

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ollama_native.options import LoadOptions
+from ollama_native.options import LoadOptions, Options
 from ollama_native.request import AnyRequest, ModelSpec, Question, Request
+
+# Large and odd, so that neighbouring seeds share no choice.
+_SEED_STEP = 0x9E3779B9
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Call:
     top_n: int | None = None
     """How many of the best documents a reranking returns. `None` is all."""
     return_documents: bool = False
+    choice: int = 0
+    """Its place among several replies to one prompt."""
 
     @property
     def unloads(self) -> bool:
@@ -31,14 +36,22 @@ class Call:
     @property
     def as_loaded(self) -> bool:
         """Whether the model will do with any options. Counting tokens between two chats must not cost two reloads."""
-        return isinstance(self.request, Question)
+        request = self.request
+        uncut_prompt = isinstance(request, Request) and request.render_only and not request.truncate
+        return uncut_prompt or isinstance(request, Question)
 
     def load_options(self, spec: ModelSpec) -> LoadOptions:
         return LoadOptions.of(spec.preset.options, self.options)
 
     def request_for(self, spec: ModelSpec) -> AnyRequest | None:
         """Names that share weights share a loaded model, so the name's preset travels with the request."""
-        return replace(self.request, preset=spec.preset) if isinstance(self.request, Request) else self.request
+        request = self.request
+        if not isinstance(request, Request):
+            return request
+        # The seed may be the Modelfile's, so only here can each choice be given its own.
+        if self.choice and (seed := Options.of(spec.preset.options, request.options).seed) != -1:
+            request = replace(request, options={**request.options, "seed": (seed + self.choice * _SEED_STEP) % 2**32})
+        return replace(request, preset=spec.preset)
 
     def elapsed_ns(self) -> int:
         return time.perf_counter_ns() - self.started_ns

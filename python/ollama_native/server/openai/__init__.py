@@ -1,0 +1,1 @@
+"""OpenAI's dialect, and the reranking that others added to it."""

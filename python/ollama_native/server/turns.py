@@ -1,0 +1,53 @@
+"""Reads a conversation that comes as typed blocks, as Anthropic's Messages and OpenAI's Responses send it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from pydantic import BeforeValidator
+
+from ollama_native.request import Message
+from ollama_native.wire.decoding import Body
+
+
+def by_type(kinds: Callable[[], Mapping[str, type[Body]]], other: type[Body]) -> BeforeValidator:
+    """Checks an object as the class that its `type` names. A tagged union would put that tag in an error's path."""
+
+    def choose(data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        return kinds().get(str(data.get("type") or ""), other).model_validate(data)
+
+    return BeforeValidator(choose)
+
+
+def listed(key: str, **fields: str) -> BeforeValidator:
+    """Lets a string stand for a list of one object, which has it under `key`."""
+    return BeforeValidator(lambda value: [{**fields, key: value}] if isinstance(value, str) else value)
+
+
+def paragraphs(*texts: str) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def combined(role: str, parts: Sequence[Message]) -> Message:
+    return Message(
+        role,
+        paragraphs(*(part.content for part in parts)),
+        paragraphs(*(part.thinking for part in parts)),
+        tuple(image for part in parts for image in part.images),
+        tuple(call for part in parts for call in part.tool_calls),
+    )
+
+
+def conversation(parts: Iterable[Message]) -> tuple[Message, ...]:
+    """Neighbours of one role become one turn, since many templates insist on it. A result gets its call's name."""
+    turns: list[Message] = []
+    names: dict[str, str] = {}
+    for role, run in groupby(parts, key=lambda part: part.role):
+        if role == "tool":
+            turns += [replace(result, tool_name=names.get(result.tool_call_id, result.tool_name)) for result in run]
+        else:
+            turns.append(combined(role, list(run)))
+            names.update({call.id: call.name for call in turns[-1].tool_calls})
+    return tuple(turns)
