@@ -2,6 +2,7 @@
 #include "chat.h"
 
 #include "bindings.h"
+#include "chat-peg-parser.h"
 #include "guard.h"
 #include "model.h"
 
@@ -9,6 +10,49 @@ namespace ollama_native {
 namespace {
 
 using Pieces = std::vector<std::pair<std::string, bool>>;
+
+struct ChatReply {
+    bool is_valid = false;
+    bool wants_more = false;
+    size_t unread_bytes = 0;
+    std::string thinking, content;
+    std::vector<std::pair<std::string, std::string>> calls;
+};
+
+std::unique_ptr<common_chat_peg_mapper> mapper_for(common_chat_format format, common_chat_msg& message) {
+    switch (format) {
+        case COMMON_CHAT_FORMAT_PEG_GEMMA4:
+            return std::make_unique<common_chat_peg_gemma4_mapper>(message);
+        case COMMON_CHAT_FORMAT_PEG_MINIMAX_M3:
+            return std::make_unique<common_chat_peg_minimax_m3_mapper>(message);
+        default:
+            return std::make_unique<common_chat_peg_mapper>(message);
+    }
+}
+
+// common_chat_parse takes a call that is cut off for a whole one, and does not say what it has left unread.
+ChatReply parse(const common_chat_params& format, const std::string& text, bool partial) {
+    Guard guard;
+    common_chat_input input(format.generation_prompt + text);
+    common_peg_parse_context context(std::move(input.text), std::move(input.tokens),
+                                     partial ? COMMON_PEG_PARSE_FLAG_LENIENT : COMMON_PEG_PARSE_FLAG_COMPLETE);
+    const auto result = format.parser.parse(context);
+    if (result.fail()) {
+        return {};
+    }
+    common_chat_msg message;
+    mapper_for(format.format, message)->from_ast(context.ast, result);
+    ChatReply reply{true,
+                    result.need_more_input(),
+                    context.input.size() - result.end,
+                    std::move(message.reasoning_content),
+                    std::move(message.content),
+                    {}};
+    for (auto& call : message.tool_calls) {
+        reply.calls.emplace_back(std::move(call.name), std::move(call.arguments));
+    }
+    return reply;
+}
 
 class ChatTemplate {
   public:
@@ -20,14 +64,19 @@ class ChatTemplate {
         // Upstream's own loader swallows the reason for a syntax error, so the source is parsed here first.
         jinja::parse_from_tokens(jinja::lexer().tokenize(source));
         templates_ = common_chat_templates_init(model_->get(), source);
+        // Its parsers and grammars then spell special tokens out, as the text of a reply does.
+        common_chat_templates_set_specials(templates_.get(), {});
     }
 
-    Pieces render(const std::string& messages, bool prefill, bool thinking) const {
+    Pieces render(const std::string& messages, const std::string& tools, bool prefill, bool thinking, bool opens_turn,
+                  const std::map<std::string, std::string>& variables) const {
         Guard guard;
-        common_chat_templates_inputs inputs;
-        inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(messages));
+        auto inputs = read(messages, tools, thinking);
         inputs.continue_final_message = prefill ? COMMON_CHAT_CONTINUATION_AUTO : COMMON_CHAT_CONTINUATION_NONE;
-        inputs.enable_thinking = thinking;
+        inputs.add_generation_prompt = opens_turn;
+        inputs.chat_template_kwargs = variables;
+        // The tools are still shown, but no grammar is made of their schemas, which takes time and can fail.
+        inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
         Pieces pieces;
         for (auto& part : common_chat_templates_apply(templates_.get(), inputs).prompt.parts) {
             pieces.emplace_back(std::move(part.text), part.is_input);
@@ -35,7 +84,27 @@ class ChatTemplate {
         return pieces;
     }
 
+    common_chat_params format(const std::string& messages, const std::string& tools, bool thinking, bool parallel,
+                              bool required) const {
+        Guard guard;
+        auto inputs = read(messages, tools, thinking);
+        inputs.parallel_tool_calls = parallel;
+        inputs.tool_choice = required ? COMMON_CHAT_TOOL_CHOICE_REQUIRED : COMMON_CHAT_TOOL_CHOICE_AUTO;
+        inputs.reasoning_format = COMMON_REASONING_FORMAT_AUTO;
+        return common_chat_templates_apply(templates_.get(), inputs);
+    }
+
+    std::string capabilities() const { return common_chat_templates_get_caps(templates_.get()).dump(); }
+
   private:
+    static common_chat_templates_inputs read(const std::string& messages, const std::string& tools, bool thinking) {
+        common_chat_templates_inputs inputs;
+        inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(messages));
+        inputs.tools = common_chat_tools_parse_oaicompat(common_json::parse(tools));
+        inputs.enable_thinking = thinking;
+        return inputs;
+    }
+
     std::shared_ptr<Model> model_;
     common_chat_templates_ptr templates_;
 };
@@ -43,16 +112,38 @@ class ChatTemplate {
 }  // namespace
 
 void bind_chat(py::module_& module) {
+    py::class_<ChatReply>(module, "ChatReply", "What upstream's parser makes of a reply.")
+        .def_readonly("is_valid", &ChatReply::is_valid)
+        .def_readonly("wants_more", &ChatReply::wants_more, "The parser came to the end of a partial reply.")
+        .def_readonly("unread_bytes", &ChatReply::unread_bytes)
+        .def_readonly("thinking", &ChatReply::thinking)
+        .def_readonly("content", &ChatReply::content)
+        .def_readonly("calls", &ChatReply::calls, "Names, and arguments as JSON.");
+
+    py::class_<common_chat_params>(module, "ChatFormat", "How upstream expects a model to reply. Threads may share it.")
+        .def_readonly("opening", &common_chat_params::generation_prompt, "The end of the prompt that opens the turn.")
+        .def_readonly("grammar", &common_chat_params::grammar, "In GBNF, or empty.")
+        .def_readonly("thinks", &common_chat_params::supports_thinking)
+        .def_readonly("thinking_opening", &common_chat_params::thinking_start_tag)
+        .def_readonly("thinking_closings", &common_chat_params::thinking_end_tags)
+        .def_readonly("markers", &common_chat_params::preserved_tokens)
+        .def_readonly("stops", &common_chat_params::additional_stops)
+        .def("parse", parse, "text"_a, py::kw_only(), "partial"_a = false, WithoutGil(),
+             "Read a reply from its start. One that is `partial` may stop anywhere.");
+
     py::class_<ChatTemplate, std::shared_ptr<ChatTemplate>>(module, "ChatTemplate",
                                                             "A Jinja chat template. Threads may share it.")
         .def(py::init([](std::shared_ptr<Model> model, const std::string& source) {
                  return make_without_gil<ChatTemplate>(std::move(model), source);
              }),
              "model"_a.none(false), "source"_a)
-        .def("render", &ChatTemplate::render, "messages"_a, py::kw_only(), "prefill"_a = false, "thinking"_a = false,
-             WithoutGil(),
-             "Render JSON messages in OpenAI's shape into pieces of text, each with whether it came from a message.\n\n"
-             "With `prefill` the last message is left open; otherwise the prompt opens the assistant's turn.");
+        .def("render", &ChatTemplate::render, "messages"_a, "tools"_a = "[]", py::kw_only(), "prefill"_a = false,
+             "thinking"_a = false, "opens_turn"_a = true, "variables"_a = py::dict(), WithoutGil(),
+             "Render JSON in OpenAI's shapes into pieces of text, each with whether it came from the input.\n\n"
+             "With `prefill` the last message is left open. The values of `variables` are JSON too.")
+        .def("format", &ChatTemplate::format, "messages"_a, "tools"_a = "[]", py::kw_only(), "thinking"_a = false,
+             "parallel"_a = true, "required"_a = false, WithoutGil(), "The parser and grammar for the reply to a chat.")
+        .def("capabilities", &ChatTemplate::capabilities, "What upstream has found the template to use, as JSON.");
 }
 
 }  // namespace ollama_native

@@ -9,7 +9,7 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Batch', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Threads', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'devices', 'kernel_sets', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Threads', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'devices', 'kernel_sets', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
 class Device:
     """
     Something that ggml can compute on.
@@ -65,6 +65,10 @@ class Tokenizer:
     """
     def __init__(self, model: Model) -> None:
         ...
+    def added_tokens(self) -> list[int]:
+        """
+        Those that `encode` finds in a text even without `parse_special`.
+        """
     def control_tokens(self) -> list[int]:
         ...
     def decode(self, tokens: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex]) -> bytes:
@@ -200,23 +204,90 @@ class Sampler:
         """
         The log probabilities that `sample` would return with this token. Changes nothing.
         """
-    def sample(self, context: Context, row: typing.SupportsInt | typing.SupportsIndex, top_logprobs: typing.SupportsInt | typing.SupportsIndex | None = None, mask: bytes | None = None) -> tuple[int, list[tuple[int, float]]]:
+    def sample(self, context: Context, row: typing.SupportsInt | typing.SupportsIndex, top_logprobs: typing.SupportsInt | typing.SupportsIndex | None = None, mask: bytes | None = None, accept: bool = True) -> tuple[int, list[tuple[int, float]]]:
         """
-        Choose and accept a token from a row of the last batch.
+        Choose a token from a row of the last batch, and accept it unless told not to.
         
         With `top_logprobs`, also returns the log probability of that token and then of so many of the likeliest, as the model gave them. `mask` has a bit for each token, lowest first, which is set if it may be chosen.
         """
+class ChatReply:
+    """
+    What upstream's parser makes of a reply.
+    """
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        """
+        Names, and arguments as JSON.
+        """
+    @property
+    def content(self) -> str:
+        ...
+    @property
+    def is_valid(self) -> bool:
+        ...
+    @property
+    def thinking(self) -> str:
+        ...
+    @property
+    def unread_bytes(self) -> int:
+        ...
+    @property
+    def wants_more(self) -> bool:
+        """
+        The parser came to the end of a partial reply.
+        """
+class ChatFormat:
+    """
+    How upstream expects a model to reply. Threads may share it.
+    """
+    def parse(self, text: str, *, partial: bool = False) -> ChatReply:
+        """
+        Read a reply from its start. One that is `partial` may stop anywhere.
+        """
+    @property
+    def grammar(self) -> str:
+        """
+        In GBNF, or empty.
+        """
+    @property
+    def markers(self) -> list[str]:
+        ...
+    @property
+    def opening(self) -> str:
+        """
+        The end of the prompt that opens the turn.
+        """
+    @property
+    def stops(self) -> list[str]:
+        ...
+    @property
+    def thinking_closings(self) -> list[str]:
+        ...
+    @property
+    def thinking_opening(self) -> str:
+        ...
+    @property
+    def thinks(self) -> bool:
+        ...
 class ChatTemplate:
     """
     A Jinja chat template. Threads may share it.
     """
     def __init__(self, model: Model, source: str) -> None:
         ...
-    def render(self, messages: str, *, prefill: bool = False, thinking: bool = False) -> list[tuple[str, bool]]:
+    def capabilities(self) -> str:
         """
-        Render JSON messages in OpenAI's shape into pieces of text, each with whether it came from a message.
+        What upstream has found the template to use, as JSON.
+        """
+    def format(self, messages: str, tools: str = '[]', *, thinking: bool = False, parallel: bool = True, required: bool = False) -> ChatFormat:
+        """
+        The parser and grammar for the reply to a chat.
+        """
+    def render(self, messages: str, tools: str = '[]', *, prefill: bool = False, thinking: bool = False, opens_turn: bool = True, variables: collections.abc.Mapping[str, str] = {}) -> list[tuple[str, bool]]:
+        """
+        Render JSON in OpenAI's shapes into pieces of text, each with whether it came from the input.
         
-        With `prefill` the last message is left open; otherwise the prompt opens the assistant's turn.
+        With `prefill` the last message is left open. The values of `variables` are JSON too.
         """
 class Node:
     """

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ollama_native.estimate import Estimate, MakeRoom
+from ollama_native.jinja import JinjaTemplate
 from ollama_native.native import core, kernels
 from ollama_native.options import LoadOptions
 from ollama_native.planning.dry_run import dry_run
 from ollama_native.planning.shape import Shape
 from ollama_native.planning.source import Source, explained
 from ollama_native.request import ModelSpec
-from ollama_native.tokenizer import JinjaTemplate, Tokenizer
+from ollama_native.tokenizer import Tokenizer
 
 OUR_LAYOUT = "CPU_OLLAMA_NATIVE"
 
