@@ -7,16 +7,20 @@ from functools import partial
 from typing import Any
 
 from ollama_native import machine
+from ollama_native.chat.layouts import Layouts
 from ollama_native.chat.pairs import SeparatedPairs, TemplatedPairs
 from ollama_native.chat.prompt import Prompt, PromptBuilder
+from ollama_native.chat.reply.expecting import enforced
+from ollama_native.chat.reply.sorting import Sorter
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.checkpoints import Checkpoints
 from ollama_native.engine.drafting.drafter import Drafter
 from ollama_native.engine.drafting.model import DraftModel
 from ollama_native.engine.embedder import PACK_TOKENS, Embedder, Embedding, Input, Ranking
-from ollama_native.engine.generation import Generation, Task, Vocabulary, make_sampler
+from ollama_native.engine.generation import Generation, Task, make_sampler
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.grammar import Grammars
+from ollama_native.engine.guide import Guide, Vocabulary
 from ollama_native.engine.loop import Engine
 from ollama_native.engine.sequence import Sequence
 from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, UnsupportedError
@@ -34,6 +38,7 @@ from ollama_native.request import (
     Request,
     RerankRequest,
 )
+from ollama_native.rules import Stages
 from ollama_native.tokenizer import Tokenizer
 
 _Work = Request | EmbedRequest | RerankRequest
@@ -91,7 +96,8 @@ class _TextFront:
         self.tokenizer = loaded.tokenizer
         self._vocabulary = Vocabulary(self.tokenizer.piece, self.tokenizer.end_tokens)
         self._grammars = Grammars(self.tokenizer)
-        self._prompts = PromptBuilder(self.tokenizer, loaded.jinja)
+        layouts = Layouts(loaded.jinja, self.tokenizer.special_pattern, loaded.metadata["general.architecture"])
+        self._prompts = PromptBuilder(self.tokenizer, layouts)
         self.engine = Engine(_generator(loaded))
 
     def submit(self, request: _Work, sink: Sink) -> Cancel:
@@ -99,13 +105,21 @@ class _TextFront:
             raise _wrong_kind(request, "a text model")
         prompt = self._prompts.build(request, self._num_ctx)
         if request.render_only:
-            sink(Answer(Rendered(prompt.text)))
+            sink(Answer(Rendered(prompt.text, token_count=len(prompt.tokens))))
             return _nothing
-        task = self._task(request, prompt)
+        guide, expected, warnings = enforced(prompt.syntax, prompt.expected, self._guide)
+        task = self._task(request, prompt, guide)
+        sorter = Sorter(prompt.syntax.reader(expected), sink, self._count_tokens, warnings)
         sampler = make_sampler(self._model, task, self._num_ctx)
-        return self.engine.submit(Generation(task, sampler, self._vocabulary, self._num_ctx, sink))
+        return self.engine.submit(Generation(task, sampler, self._vocabulary, self._num_ctx, sorter))
 
-    def _task(self, request: Request, prompt: Prompt) -> Task:
+    def _guide(self, stages: Stages) -> Guide | None:
+        return Guide(stages, self._grammars.compile, self._vocabulary) if stages else None
+
+    def _count_tokens(self, text: str) -> int:
+        return len(self.tokenizer.encode_bare([(text, False)]))
+
+    def _task(self, request: Request, prompt: Prompt, guide: Guide | None) -> Task:
         if request.top_logprobs is not None and not 0 <= request.top_logprobs <= MOST_TOP_LOGPROBS:
             raise InvalidRequestError(f"top_logprobs must be between 0 and {MOST_TOP_LOGPROBS}")
         options = Options.of(request.preset.options, request.options)
@@ -121,8 +135,7 @@ class _TextFront:
             truncated += len(sequence.shorten(self._num_ctx, keep))
         wants_context = request.messages is None and not request.raw
         context = tuple(self.tokenizer.unwrap(sequence.tokens)) if wants_context else None
-        grammar = None if request.format is None else self._grammars.compile(request.format)
-        return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, context, grammar)
+        return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, context, guide)
 
 
 class _EmbeddingFront:

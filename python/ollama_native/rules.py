@@ -61,7 +61,7 @@ class Gbnf:
     source: str
 
 
-Rule: TypeAlias = "str | Series | OneOf | Repeat | Regex | Verbatim | Json | Bare | Gbnf"
+Rule: TypeAlias = str | Series | OneOf | Repeat | Regex | Verbatim | Json | Bare | Gbnf
 """A plain string is that text, in which a special token's name stands for the token."""
 
 SPACE = Regex(r"[ \n\t]{0,12}")
@@ -101,6 +101,8 @@ class Free:
     """If not, neither an end token nor a stop string ends the reply here."""
     budget: tuple[int, str] | None = None
     """After so many tokens in this stage, that one follows."""
+    on_end: str | None = None
+    """Where the model is led when it tries to end a reply that may not end. With none, it has to go on here."""
 
 
 @dataclass(frozen=True)
@@ -114,5 +116,5 @@ class Bound:
     then: str | None = None
 
 
-Stages: TypeAlias = "Mapping[str, Free | Bound]"
+Stages: TypeAlias = Mapping[str, Free | Bound]
 """By name. A reply starts in the first."""

@@ -9,6 +9,8 @@ from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
 
+_LOOKS_SPECIAL = re.compile(rb"<\|\w+\|>")
+
 
 class Tokenizer:
     def __init__(self, model: core.Model, normalize: Normalizer, more_end_tokens: Iterable[int]) -> None:
@@ -31,7 +33,7 @@ class Tokenizer:
 
     def encode_bare(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
         """Tokens for `(text, literal)` pieces. A control token spelled out in a literal piece stays plain text."""
-        if any(literal and self._control_pattern.search(text) for text, literal in pieces):
+        if any(literal and self.special_pattern.search(text) for text, literal in pieces):
             return self._encode_apart(pieces)
         return self._encode("".join(text for text, _ in pieces), parse_special=True)
 
@@ -82,12 +84,16 @@ class Tokenizer:
         is_literal = b"".join(bytes([literal]) * len(text) for text, literal in pieces)
         tokens: list[int] = []
         done = 0
-        for match in self._control_pattern.finditer(text):
+        for match in self.special_pattern.finditer(text):
             # A template may build one around a role's name, which counts as literal.
+            token = self._control_tokens[match.group()]
             if not is_literal[match.start()]:
-                tokens += self._encode(text[done : match.start()], parse_special=False)
-                tokens.append(self._control_tokens[match.group()])
+                tokens += [*self._encode(text[done : match.start()], parse_special=False), token]
                 done = match.end()
+            elif token in self._added_markers:
+                # llama.cpp would find it whatever it is told, so it never sees it whole.
+                tokens += self._encode(text[done : match.start() + 1], parse_special=False)
+                done = match.start() + 1
         return tokens + self._encode(text[done:], parse_special=False)
 
     @cached_property
@@ -96,11 +102,18 @@ class Tokenizer:
 
     @cached_property
     def _control_tokens(self) -> dict[str, int]:
-        pieces = ((self.piece(token).decode(errors="ignore"), token) for token in self._native.control_tokens())
+        tokens = [*self._native.control_tokens(), *self._added_markers]
+        pieces = ((self.piece(token).decode(errors="ignore"), token) for token in tokens)
         return {text: token for text, token in pieces if text}
 
     @cached_property
-    def _control_pattern(self) -> re.Pattern[str]:
+    def _added_markers(self) -> set[int]:
+        """Control tokens that llama.cpp files as ordinary added ones, as it does with Harmony's."""
+        return {token for token in self._native.added_tokens() if _LOOKS_SPECIAL.fullmatch(self.piece(token))}
+
+    @cached_property
+    def special_pattern(self) -> re.Pattern[str]:
+        """Finds the texts of the tokens that a user's words must not turn into."""
         longest_first = sorted(self._control_tokens, key=len, reverse=True)
         return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 

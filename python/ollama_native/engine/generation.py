@@ -1,13 +1,13 @@
 """One reply in the making: what follows from each token that is sampled for it."""
 
 import time
-from collections.abc import Callable, Set
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ollama_native.engine.grammar.matcher import GrammarError, Matcher
+from ollama_native.engine.guide import Guide, Vocabulary
 from ollama_native.engine.loop import Job
 from ollama_native.engine.repetition import SAME_TOKEN_LIMIT, is_runaway
 from ollama_native.engine.sequence import Sequence
@@ -22,11 +22,8 @@ WINDOWS_LIMIT = 10
 FILL_CONTEXT = -2
 """The `num_predict` that asks for a reply up to the end of the window."""
 
-
-@dataclass(frozen=True)
-class Vocabulary:
-    piece: Callable[[int], bytes]
-    end_tokens: Set[int]
+_Choice = tuple[int, list[tuple[int, float]]]
+"""A token, and the log probabilities of it and of its alternatives."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Task:
     truncated_tokens: int = 0
     context: tuple[int, ...] | None = None
     """What goes before the reply's tokens in `Done.context`, if that is wanted."""
-    grammar: Matcher | None = None
+    guide: Guide | None = None
 
 
 def make_sampler(model: core.Model, task: Task, num_ctx: int) -> core.Sampler:
@@ -78,9 +75,8 @@ class Generation(Job):
         self.reply: list[int] = []
         self._vocabulary = vocabulary
         self._prompt_tokens = len(task.sequence.tokens)
-        self._grammar = task.grammar
-        # Only the grammar may end such a reply with "stop", or what was cut short would pass for valid.
-        self._text = TextStream(() if task.grammar else task.options.stop)
+        self._guide = task.guide
+        self._text = TextStream(task.options.stop)
         self._forced_run = 0
         self._limit = WINDOWS_LIMIT * num_ctx
         if task.options.num_predict > 0:
@@ -94,6 +90,10 @@ class Generation(Job):
     def remaining_tokens(self) -> int:
         """The most that the reply can still grow by."""
         return self._limit - len(self.reply)
+
+    @property
+    def _grammar(self) -> Matcher | None:
+        return self._guide.matcher if self._guide else None
 
     def begin(self, cached_tokens: int) -> None:
         """Called before each step that evaluates some of its tokens."""
@@ -117,20 +117,37 @@ class Generation(Job):
             self.emit(Failed(InvalidRequestError(f'option "logit_bias" bans every {tokens}; ban fewer tokens')))
 
     def _sample(self, context: core.Context, row: int) -> None:
+        self._accept(*self._choose(context, row))
+        # Nothing is left for the model to decide, so it need not see the rest.
+        if self._guide and not self.ended and self.task.top_logprobs is None and self._guide.forces_the_rest:
+            for token in self.forced_tokens()[: self.remaining_tokens]:
+                self._forced_run += 1
+                self._accept(token, [])
+
+    def _choose(self, context: core.Context, row: int) -> _Choice:
         grammar, alternatives = self._grammar, self.task.top_logprobs
         if grammar and (token := grammar.next_forced) is not None:
             self.sampler.accept([token])
-            logprobs = [] if alternatives is None else self.sampler.logprobs(context, row, token, alternatives)
             self._forced_run += 1
-        else:
-            token, logprobs = self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None)
-            self._forced_run = 0
-        self._accept(token, logprobs)
-        # Nothing is left for the model to decide, so it need not see the rest.
-        if grammar and not self.ended and alternatives is None and grammar.forces_the_rest:
-            for token in grammar.forced()[: self.remaining_tokens]:
-                self._forced_run += 1
-                self._accept(token, [])
+            return token, [] if alternatives is None else self.sampler.logprobs(context, row, token, alternatives)
+        self._forced_run = 0
+        if self._guide and not grammar:
+            return self._choose_admitted(self._guide, context, row)
+        return self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None)
+
+    def _choose_admitted(self, guide: Guide, context: core.Context, row: int) -> _Choice:
+        """Draws again, without it, for as long as the guide refuses a token."""
+        allowed = bytearray()
+        while True:
+            mask = bytes(allowed) or None
+            token, logprobs = self.sampler.sample(context, row, self.task.top_logprobs, mask, accept=False)
+            if guide.admits(token):
+                self.sampler.accept([token])
+                return token, logprobs
+            if guide.divert(token):
+                return self._choose(context, row)
+            allowed = allowed or bytearray(b"\xff" * (len(context.logits(row)) // 8 + 1))
+            allowed[token // 8] &= ~(1 << token % 8)
 
     def _bias_bans_all(self, logits: NDArray[np.float32]) -> bool:
         """Tells the request's fault from the model's, whose logits may not be numbers."""
@@ -152,15 +169,19 @@ class Generation(Job):
         if not self.reply:
             self._first_token_ns = time.perf_counter_ns()
         self.reply.append(token)
-        if self._grammar:
-            self._grammar.accept(token)
+        guide = self._guide
+        may_stop = not guide or guide.may_stop
+        if guide:
+            guide.accept(token)
+            may_stop &= guide.may_stop
         if token in self._vocabulary.end_tokens:
             self._finish("stop")
             return
         self.task.sequence.tokens.append(token)
-        if text := self._text.push(self._vocabulary.piece(token), self._logprob(logprobs) if logprobs else None):
+        logprob = self._logprob(logprobs) if logprobs else None
+        if text := self._text.push(self._vocabulary.piece(token), logprob, may_stop=may_stop):
             self.emit(text)
-        if self._text.stopped or (self._grammar and self._grammar.complete):
+        if self._text.stopped or (guide and guide.complete):
             self._finish("stop")
         elif len(self.reply) >= self._limit:
             self._finish("length")
@@ -188,5 +209,6 @@ class Generation(Job):
                 generate_ns=max(1, time.perf_counter_ns() - self._first_token_ns),
                 truncated_tokens=self.task.truncated_tokens,
                 context=() if self.task.context is None else (*self.task.context, *sent),
+                stop_string=self._text.stopped,
             )
         )

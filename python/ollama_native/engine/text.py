@@ -20,8 +20,8 @@ class TextStream:
     """Releases whole characters only, and holds back what could still turn out to be a stop string."""
 
     def __init__(self, stops: Sequence[str]) -> None:
-        self.stopped = False
-        """A stop string was met."""
+        self.stopped = ""
+        """The stop string that was met."""
         self.released_tokens = 0
         self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
@@ -29,15 +29,17 @@ class TextStream:
         self._released_characters = 0
         self._tokens: deque[_Token] = deque()
 
-    def push(self, piece: bytes, logprob: Logprob | None = None) -> Text | None:
+    def push(self, piece: bytes, logprob: Logprob | None = None, *, may_stop: bool = True) -> Text | None:
         start = self._released_characters + len(self._held)
         self._held += self._decoder.decode(piece)
         unfinished = bool(self._decoder.getstate()[0])
         self._tokens.append(_Token(start, self._released_characters + len(self._held) + unfinished, logprob))
 
-        found = [index for stop in self._stops if (index := self._held.find(stop)) >= 0]
-        self.stopped = bool(found)
-        length = min(found) if found else self._safe_length()
+        stops = self._stops if may_stop else ()
+        if found := [(index, stop) for stop in stops if (index := self._held.find(stop)) >= 0]:
+            length, self.stopped = min(found)
+        else:
+            length = self._safe_length() if stops else len(self._held)
         end = self._released_characters + length
         # The token in which a stop string begins has no later chance.
         return self._release(length, sum(token.start < end if found else token.stop <= end for token in self._tokens))
@@ -47,11 +49,10 @@ class TextStream:
         return None if self.stopped else self._release(len(self._held), len(self._tokens))
 
     def _safe_length(self) -> int:
-        if self._stops:
-            for index in range(len(self._held)):
-                rest = self._held[index:]
-                if any(stop.startswith(rest) for stop in self._stops):
-                    return index
+        for index in range(len(self._held)):
+            rest = self._held[index:]
+            if any(stop.startswith(rest) for stop in self._stops):
+                return index
         return len(self._held)
 
     def _release(self, length: int, tokens: int) -> Text | None:

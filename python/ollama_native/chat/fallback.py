@@ -1,0 +1,57 @@
+"""Tools for a chat model whose template has no place for them. They are written into its ordinary messages."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from ollama_native.chat.layout import Layout, Piece, Tools
+from ollama_native.chat.reply.json_calls import LISTED
+from ollama_native.chat.reply.tagged import Tagged, Thinking
+from ollama_native.request import Message, Think
+
+_INSTRUCTIONS = """\
+You can call functions to answer the user. These are the functions, in JSON:
+<tools>{tools}</tools>
+
+To call functions, reply in exactly this form and write nothing else:
+<tool_call>[{{"name": "function_name", "arguments": {{"argument_name": "value"}}}}]</tool_call>
+The results will come between <tool_response> tags. When you have them, or need no function, answer in plain words."""
+
+
+def with_tools(layout: Layout) -> Layout:
+    def render(messages: Sequence[Message], tools: Tools, think: Think) -> list[Piece]:
+        return layout.render(_instructed(_as_plain(messages), tools), (), think)
+
+    syntax = Tagged(Thinking() if layout.thinks else None, LISTED)
+    return replace(layout, render=render, syntax=syntax, takes_tools=True)
+
+
+def _instructed(messages: list[Message], tools: Tools) -> list[Message]:
+    if not tools:
+        return messages
+    instructions = _INSTRUCTIONS.format(tools=json.dumps(list(tools), ensure_ascii=False))
+    if messages and messages[0].role == "system":
+        return [replace(messages[0], content=f"{messages[0].content}\n\n{instructions}"), *messages[1:]]
+    return [Message("system", instructions), *messages]
+
+
+def _as_plain(messages: Sequence[Message]) -> list[Message]:
+    """Results become the user's. They join the user's next words, since many templates want roles to take turns."""
+    plain: list[Message] = []
+    for is_asking, group in groupby(messages, key=lambda message: message.role in ("user", "tool")):
+        run = list(group)
+        if is_asking and any(message.role == "tool" for message in run):
+            images = tuple(image for message in run for image in message.images)
+            plain.append(Message("user", "\n".join(map(_said, run)), images=images))
+        else:
+            plain += [replace(message, content=_said(message), tool_calls=()) for message in run]
+    return plain
+
+
+def _said(message: Message) -> str:
+    if message.role == "tool":
+        return f"<tool_response>{message.content}</tool_response>"
+    if calls := [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]:
+        return f"{message.content}\n<tool_call>{json.dumps(calls, ensure_ascii=False)}</tool_call>".removeprefix("\n")
+    return message.content
