@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from ollama_native.errors import Error, InvalidRequestError
 from ollama_native.options import LoadOptions
 from ollama_native.request import EmbedRequest, Message, ModelSpec, Preset, Question, Request, ToolCall
-from ollama_native.server.openai_bodies import CompletionBody, EmbeddingsBody, RankingBody
+from ollama_native.server.openai.embeddings import EmbeddingsBody
+from ollama_native.server.openai.rerank import RankingBody
 from ollama_native.wire.bodies import (
     ChatBody,
     DetokenizeBody,
@@ -88,43 +89,6 @@ def test_the_older_embedding_route_never_cuts():
     assert call(OneEmbeddingBody, prompt="a", truncate=True).request == EmbedRequest(("a",), False, legacy=True)
 
 
-def test_openai_fields_reach_the_request():
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
-    messages = [
-        {"role": "developer", "content": "s"},
-        {"role": "user", "content": [{"type": "text", "text": "a"}, image, {"type": "text", "text": "b"}]},
-        {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f", "arguments": '{"x": 1}'}}]},
-        {"role": "tool", "tool_call_id": "c", "content": "r"},
-    ]
-    request = call(
-        CompletionBody,
-        messages=messages,
-        tools=[{"type": "function"}],
-        max_tokens=9,
-        max_completion_tokens=5,
-        stop="x",
-        logit_bias={"7": -100},
-        reasoning_effort="minimal",
-        response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "null"}}},
-    ).request
-    assert request == Request(
-        messages=(
-            Message("system", "s"),
-            Message("user", "a\nb", images=(b"hi",)),
-            Message("assistant", tool_calls=(ToolCall("f", {"x": 1}, "c"),)),
-            Message("tool", "r", tool_name="f", tool_call_id="c"),
-        ),
-        tools=({"type": "function"},),
-        format={"type": "null"},
-        think="low",
-        options={"num_predict": 5, "temperature": 1.0, "top_p": 1.0, "stop": ("x",), "logit_bias": {7: -100.0}},
-    )
-
-
-def test_tool_choice_none_hides_the_tools():
-    assert call(CompletionBody, messages=HELLO, tools=[{"type": "function"}], tool_choice="none").request.tools == ()
-
-
 @pytest.mark.parametrize(
     ("kind", "fields", "message"),
     [
@@ -158,26 +122,6 @@ def test_tool_choice_none_hides_the_tools():
         (EmbeddingsBody, {"input": []}, "invalid input"),
         (EmbeddingsBody, {"input": [7592]}, "send text"),
         (EmbeddingsBody, {"input": "a", "encoding_format": "hex"}, "encoding_format: "),
-        (CompletionBody, {"messages": []}, "messages: "),
-        (CompletionBody, {"n": 2}, "n must be 1"),
-        (CompletionBody, {"tool_choice": "required"}, "tool_choice"),
-        (CompletionBody, {"functions": [{}]}, "functions"),
-        (CompletionBody, {"max_tokens": 2**40}, "max_tokens: "),
-        (CompletionBody, {"logit_bias": {"a": 1}}, "logit_bias"),
-        (CompletionBody, {"reasoning_effort": "some"}, "reasoning_effort"),
-        (CompletionBody, {"response_format": {"type": "json_schema"}}, "response_format.json_schema: "),
-        (CompletionBody, {"response_format": {"json_schema": {"schema": {}}}}, "response_format.type must be"),
-        (CompletionBody, {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "content[0].type: "),
-        (
-            CompletionBody,
-            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": "cat.png"}]}]},
-            "image URLs are not supported",
-        ),
-        (
-            CompletionBody,
-            {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}]},
-            "invalid tool call arguments",
-        ),
     ],
 )
 def test_bad_input_is_refused_by_name(kind, fields, message):
@@ -201,7 +145,7 @@ def test_a_body_that_is_no_json_object_is_refused(body, message):
         GenerateBody.parse(load_json(body))
 
 
-KINDS = [GenerateBody, ChatBody, EmbedBody, CompletionBody, EmbeddingsBody, RankingBody, TokenizeBody, DetokenizeBody]
+KINDS = [GenerateBody, ChatBody, EmbedBody, EmbeddingsBody, RankingBody, TokenizeBody, DetokenizeBody]
 KEYS = st.sampled_from(["role", "content", "type", "function", "name", "stop", "seed", "logit_bias", "num_ctx", "1"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),

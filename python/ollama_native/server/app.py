@@ -8,14 +8,18 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from ollama_native.server import ollama_routes, openai_routes
+from ollama_native.server import ollama_routes, openai
+from ollama_native.server.anthropic import routes as anthropic_routes
 from ollama_native.server.blobs import blob
 from ollama_native.server.endpoint import OLLAMA, Endpoint
+from ollama_native.server.responses import routes as responses_routes
 from ollama_native.server.service import Service
 
 _DIALECTS = (
     (OLLAMA, ollama_routes.ROUTES),
-    (openai_routes.OPENAI, openai_routes.ROUTES),
+    (openai.OPENAI, openai.ROUTES),
+    (responses_routes.RESPONSES, responses_routes.ROUTES),
+    (anthropic_routes.ANTHROPIC, anthropic_routes.ROUTES),
 )
 
 

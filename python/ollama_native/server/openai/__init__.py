@@ -1,1 +1,29 @@
 """OpenAI's dialect, and the reranking that others added to it."""
+
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from ollama_native.server.endpoint import Dialect, data_event
+from ollama_native.server.openai import chat, completions, embeddings, models, rerank
+from ollama_native.server.openai.errors import error_body
+from ollama_native.server.service import Handling
+
+__all__ = ["OPENAI", "ROUTES"]
+
+
+class _ModelName(PathConvertor):
+    """It may hold slashes, but not be empty: `/v1/models/` leads to the list."""
+
+    regex = ".+"
+
+
+register_url_convertor("ollama_model", _ModelName())
+
+OPENAI = Dialect(error_body, b"text/event-stream", data_event, b"data: [DONE]\n\n")
+ROUTES = {
+    "/v1/chat/completions": Handling("POST", chat.chat_completions),
+    "/v1/completions": Handling("POST", completions.completions),
+    "/v1/embeddings": Handling("POST", embeddings.embeddings),
+    "/v1/rerank": Handling("POST", rerank.rerank),
+    "/v1/models": Handling("GET", models.list_models),
+    "/v1/models/{name:ollama_model}": Handling("GET", models.one_model),
+}
