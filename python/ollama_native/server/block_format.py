@@ -68,7 +68,7 @@ class BlockFormat(Format):
         return events
 
     def _warned(self, done: Done) -> Json:
-        warnings = [*self._warnings, *done.warnings]
+        warnings = list(dict.fromkeys([*self._warnings, *done.warnings]))
         return {"warnings": warnings} if warnings else {}
 
     @abstractmethod
