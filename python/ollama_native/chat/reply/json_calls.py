@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ollama_native.chat.reply.json_form import ID_CHARACTER, Form, Id, Part, Slot, atoms
 from ollama_native.chat.reply.json_reader import JsonReader
@@ -19,25 +19,29 @@ _TYPE = '"type": "function", '
 class JsonCalls(Form):
     """A `Calls`. Its text is forced, but for the whitespace beside brackets, at line breaks and around calls."""
 
-    @property
-    def trigger(self) -> str:
+    def trigger(self, tools: Sequence[Tool]) -> str:
         if self.is_announced:
             return re.escape(self.opening)
-        after_name = self.call[self.call.index(Slot.NAME) + 1 : self.call.index(Slot.ARGUMENTS)]
-        return _pattern(
-            _joined([*self._head(), *self._before_name(), Regex('[^"\\n]{1,64}'), *self._parts(after_name), "{"])
-        )
+        names = OneOf(tuple(map(self._name, tools)))
+        return _pattern(_joined([*self._head(), *self._before_name(), names, '"' if self.is_object else ""]))
 
     def rule(self, tools: Sequence[Tool], *, parallel: bool) -> Rule:
+        forms = [self]
+        if self.is_object and self.head and self.separator == "" and not self.tail:
+            # Granite's template runs the calls together, but its instructions ask for a list.
+            forms.append(replace(self, head=self.head + "[", separator=", ", tail="]"))
+        return OneOf(tuple(form._rule(tools, parallel) for form in forms))
+
+    def reader(self, tools: Sequence[Tool]) -> CallReader:
+        return JsonReader(self, tools)
+
+    def _rule(self, tools: Sequence[Tool], parallel: bool) -> Rule:
         calls = [self._call(tools)]
         if parallel and self.separator is not None:
             # With no tail to turn to, a model that ends its last line would be forced into another call.
             calls += [Repeat(_joined([*self._separator(), *calls])), *([] if self.tail else [SPACE])]
         tail = [SPACE, *_spaced(self.tail, freely=True)] if self.tail else []
         return _joined([*self._head(), *calls, *_trimmed(tail, start=False)])
-
-    def reader(self, tools: Sequence[Tool]) -> CallReader:
-        return JsonReader(self, tools)
 
     def _head(self) -> list[Rule]:
         if not self.head:

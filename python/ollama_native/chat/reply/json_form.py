@@ -10,7 +10,7 @@ MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 ID_CHARACTER = r"[A-Za-z0-9_-]"
 
 _ATOM = re.compile(rf"{MARKER.pattern}|\s+|`+|</?\w+|\w+|.")
-_TELLING = re.compile(rf"{MARKER.pattern}|tool|call|action|function", re.IGNORECASE)
+_ANNOUNCEMENT = re.compile(rf"{MARKER.pattern}|\A<\w|\w\s*\[\Z")
 
 
 class Slot(Enum):
@@ -55,8 +55,8 @@ class Form:
 
     @property
     def is_announced(self) -> bool:
-        """Whether the opening means a call. A bracket or a code fence also starts many an ordinary answer."""
-        return bool(_TELLING.search(self.opening))
+        """Whether the opening means a call. A bracket, a word or a code fence is also found in ordinary answers."""
+        return bool(_ANNOUNCEMENT.search(self.opening)) and not self.opening.startswith("`")
 
     @property
     def is_object(self) -> bool:
