@@ -5,7 +5,7 @@ from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 from ollama_native.engine.grammar.document import declared_types
-from ollama_native.engine.grammar.faults import refusal
+from ollama_native.engine.grammar.faults import RefusalError
 
 _LARGEST_EXACT = 2**53 - 1
 """Up to here a double holds each integer and its neighbours."""
@@ -40,7 +40,7 @@ def narrow_bounds(schema: dict[str, Any], where: str) -> None:
             continue
         limit, included = min(limits)
         if limit <= -_LARGEST_BOUND:
-            raise refusal(f"no {inclusive} beyond 64 bits can be enforced; use a string with a pattern", where)
+            raise RefusalError(f"no {inclusive} beyond 64 bits can be enforced; use a string with a pattern", where)
         if abs(limit) > _LARGEST_EXACT:
             limit, included = _double_below(min(int(limit) - (not included), _LARGEST_BOUND)), True
         elif not included and has_fractions:
@@ -69,7 +69,7 @@ def _shorter_numbers(bounds: dict[str, float]) -> list[float]:
 
 def _number(value: object, key: str, where: str) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or value != value:
-        raise refusal(f'"{key}" must be a number, not {value!r:.60}', where)
+        raise RefusalError(f'"{key}" must be a number, not {value!r:.60}', where)
     return value
 
 

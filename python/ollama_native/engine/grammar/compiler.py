@@ -1,81 +1,72 @@
-"""Turns a request's format into a `Matcher` for one model's vocabulary."""
+"""Turns a rule into a `Matcher` for one model's vocabulary."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Set
-from typing import TYPE_CHECKING, Any, Protocol
+from collections import OrderedDict
 
-from ollama_native.engine.grammar.faults import refusal
-from ollama_native.engine.grammar.matcher import GrammarError, Matcher
+from ollama_native.engine.grammar.faults import GrammarError, RefusalError
+from ollama_native.engine.grammar.matcher import Matcher
 from ollama_native.engine.grammar.source import grammar_source
+from ollama_native.engine.grammar.vocabulary import Lexicon, Vocabulary
+from ollama_native.rules import Rule
 
-if TYPE_CHECKING:
-    from llguidance import LLTokenizer
+__all__ = ["Grammars", "Lexicon"]
 
+REMEMBERED = 16
+"""An agent sends the same tools at every turn."""
 
-class Lexicon(Protocol):
-    """What a grammar needs of a tokenizer."""
-
-    @property
-    def end_tokens(self) -> Set[int]: ...
-
-    def pieces(self) -> list[bytes]: ...
-
-    def special_tokens(self) -> Set[int]:
-        """Those that no text may hold, the end tokens among them."""
-
-    def encode_exactly(self, text: bytes) -> list[int]: ...
+# Far above llguidance's defaults, which suit one schema read a word at a time and not a hundred read by character.
+_LIMITS = {"initial_lexer_fuel": 10_000_000, "step_lexer_fuel": 2_000_000, "step_max_items": 2_000_000}
 
 
 class Grammars:
-    """Threads may share it. A model that is never given a format pays for neither llguidance nor its tables."""
+    """Threads may share it. A model that is never given a rule pays for neither llguidance nor its tables."""
 
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
-        self._tokenizer: LLTokenizer | None = None
-        self._building = threading.Lock()
+        self._built: Vocabulary | None = None
+        self._remembered: OrderedDict[str, Matcher] = OrderedDict()
+        self._building, self._remembering = threading.Lock(), threading.Lock()
 
-    def compile(self, format: str | Mapping[str, Any]) -> Matcher:
-        """For "json" or a JSON schema. Raises `InvalidRequestError` with the reason if it cannot be enforced."""
+    def compile(self, rule: Rule) -> Matcher:
+        """A matcher of the caller's own. Raises `RefusalError` if the rule cannot be enforced."""
+        try:
+            # Unlike equality, this tells the order of keys, and 1 from true.
+            key = repr(rule)
+        except RecursionError:
+            return self._matcher(rule)
+        with self._remembering:
+            if key in self._remembered:
+                self._remembered.move_to_end(key)
+                return self._remembered[key].fork()
+        matcher = self._matcher(rule)
+        with self._remembering:
+            self._remembered[key] = matcher.fork()
+            if len(self._remembered) > REMEMBERED:
+                self._remembered.popitem(last=False)
+        return matcher
+
+    def check(self, rule: Rule) -> None:
+        """Raises as `compile` does, and pushes out nothing that is remembered."""
+        self._matcher(rule)
+
+    def _matcher(self, rule: Rule) -> Matcher:
         from llguidance import LLMatcher, LLParserLimits
 
-        source = grammar_source(format)
-        native = LLMatcher(self._native_tokenizer(), source, log_level=0, limits=LLParserLimits(verbose_errors=False))
+        vocabulary = self._vocabulary()
+        source = grammar_source(rule, vocabulary)
+        limits = LLParserLimits(verbose_errors=False, precompute_large_lexemes=True, **_LIMITS)
         try:
-            matcher = Matcher(native)
+            matcher = Matcher(LLMatcher(vocabulary.native, source, log_level=0, limits=limits), vocabulary)
             # Some faults only show here.
             matcher.mask()
         except GrammarError as error:
-            raise refusal(error.reason) from None
+            raise RefusalError(error.reason) from None
         return matcher
 
-    def _native_tokenizer(self) -> LLTokenizer:
-        from llguidance import LLTokenizer, TokenizerWrapper
-
+    def _vocabulary(self) -> Vocabulary:
         with self._building:
-            if self._tokenizer is None:
-                vocabulary = _Vocabulary(self._lexicon)
-                wrapper = TokenizerWrapper(vocabulary)
-                self._tokenizer = LLTokenizer(
-                    wrapper, eos_token=vocabulary.ends or None, slices=LLTokenizer.json_slices()
-                )
-                # llguidance has made its own copy, and keeps the wrapper only to call it.
-                vocabulary.tokens.clear()
-            return self._tokenizer
-
-
-class _Vocabulary:
-    """In the shape that `TokenizerWrapper` reads."""
-
-    def __init__(self, lexicon: Lexicon) -> None:
-        self.tokens = lexicon.pieces()
-        self.ends = sorted(token for token in lexicon.end_tokens if token in range(len(self.tokens)))
-        self.eos_token_id = min(self.ends, default=None)
-        self.bos_token_id = None
-        special = lexicon.special_tokens()
-        self.special_token_ids = [token for token, piece in enumerate(self.tokens) if token in special or not piece]
-        self._encode = lexicon.encode_exactly
-
-    def __call__(self, text: bytes) -> list[int]:
-        return self._encode(text)
+            if self._built is None:
+                self._built = Vocabulary(self._lexicon)
+            return self._built

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
-from ollama_native.engine.grammar.faults import refusal
+from ollama_native.engine.grammar.faults import RefusalError
 
 Schema: TypeAlias = dict[str, Any] | bool
 
@@ -22,13 +22,15 @@ class Document:
         """References and unions can make the work on a small schema grow without bound."""
         self._steps += steps
         if self._steps > _MOST_STEPS:
-            raise refusal("it is too large or too intricate; split it, or simplify its unions")
+            raise RefusalError("it is too large or too intricate; split it, or simplify its unions")
 
     def resolve(self, reference: object, where: str) -> Any:
         if not isinstance(reference, str) or not reference.startswith("#"):
-            raise refusal(f'"$ref" must point into this schema, as "#/$defs/Name" does, not {reference!r:.100}', where)
+            raise RefusalError(
+                f'"$ref" must point into this schema, as "#/$defs/Name" does, not {reference!r:.100}', where
+            )
         if self._has_inner_ids:
-            raise refusal('"$ref" cannot be used in a schema whose parts have an "$id"; remove those', where)
+            raise RefusalError('"$ref" cannot be used in a schema whose parts have an "$id"; remove those', where)
         fragment = unquote(reference[1:])
         try:
             if fragment and not fragment.startswith("/"):
@@ -38,7 +40,7 @@ class Document:
                 key = part.replace("~1", "/").replace("~0", "~")
                 target = target[int(key) if isinstance(target, list) and key.isdigit() else key]
         except (LookupError, TypeError, ValueError):
-            raise refusal(f'"$ref" points to {reference!r:.100}, which does not exist', where) from None
+            raise RefusalError(f'"$ref" points to {reference!r:.100}, which does not exist', where) from None
         return target
 
     @cached_property

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ollama_native.engine.grammar.document import Schema, declared_types
-from ollama_native.engine.grammar.faults import refusal
+from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.schema import Prepared
 
 
@@ -16,7 +16,9 @@ def refuse_endless(prepared: Prepared) -> None:
             if _can_end(schema, endless):
                 del endless[name]
         if len(endless) == count:
-            raise refusal("a definition always contains itself, so no value can end; make the recursive part optional")
+            raise RefusalError(
+                "a definition always contains itself, so no value can end; make the recursive part optional"
+            )
 
 
 def _can_end(schema: Schema, endless: dict[str, Schema]) -> bool:

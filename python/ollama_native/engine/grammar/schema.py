@@ -10,7 +10,7 @@ from typing import Any
 
 from ollama_native.engine.grammar.bounds import narrow_bounds
 from ollama_native.engine.grammar.document import Document, Schema, constants, declared_types
-from ollama_native.engine.grammar.faults import refusal
+from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.strings import is_decimal_text, narrow_strings
 from ollama_native.engine.grammar.unions import are_exclusive
 
@@ -75,9 +75,9 @@ class _Rewriter:
         if isinstance(schema, bool):
             return schema
         if not isinstance(schema, dict):
-            raise refusal(f"a schema must be an object, true or false, not {schema!r:.60}", place.where)
+            raise RefusalError(f"a schema must be an object, true or false, not {schema!r:.60}", place.where)
         if place.depth > _DEEPEST:
-            raise refusal(f"it is nested more than {_DEEPEST} deep, counting references", place.where)
+            raise RefusalError(f"it is nested more than {_DEEPEST} deep, counting references", place.where)
         # zod writes an optional field as a union with this.
         if schema.get("not") in ({}, True):
             return False
@@ -104,6 +104,8 @@ class _Rewriter:
             return {keyword: value}
         if keyword in _LEAST + _MOST:
             return {keyword: min(int(value), _LARGEST_COUNT) if keyword in _MOST else int(value)}
+        if keyword == "uniqueItems" and value and schema.get("maxItems") not in (0, 1):
+            return {keyword: True}
         if keyword == "$ref":
             return {keyword: self._reference(value, place)}
         if keyword == "oneOf":
@@ -138,11 +140,11 @@ class _Rewriter:
         if isinstance(tag, str) and tag not in place.tags:
             place = replace(place, tags=(*place.tags, tag))
         if "anyOf" in schema:
-            raise refusal('"oneOf" cannot stand beside "anyOf"; put each in a part of an "allOf"', place.where)
+            raise RefusalError('"oneOf" cannot stand beside "anyOf"; put each in a part of an "allOf"', place.where)
         branches = self._each(schema["oneOf"], "oneOf", place)
         if not are_exclusive(self._document, schema, place.tags, place.where):
             reason = 'a value might fit several branches of "oneOf"; use "anyOf", or give each a required constant'
-            raise refusal(reason, place.where)
+            raise RefusalError(reason, place.where)
         return {"anyOf": branches}
 
     def _without_property_names(self, schema: dict[str, Any], where: str) -> dict[str, Any]:
@@ -162,7 +164,9 @@ class _Rewriter:
                 return rest | {"properties": {key: values for key in constants(rules) or () if isinstance(key, str)}}
             if keywords == {"pattern"} and isinstance(rules["pattern"], str):
                 return rest | {"patternProperties": {rules["pattern"]: values}}
-        raise refusal('"propertyNames" can only be an "enum" or a "pattern", for an object with no "properties"', where)
+        raise RefusalError(
+            '"propertyNames" can only be an "enum" or a "pattern", for an object with no "properties"', where
+        )
 
     def _narrow_object(self, schema: dict[str, Any], place: _Place) -> None:
         if place.tags and not schema.keys() & {"$ref", "anyOf"}:
@@ -177,7 +181,7 @@ class _Rewriter:
         has_free_keys = schema.get("additionalProperties") is not False or "patternProperties" in schema
         if has_free_keys and least > len(required) + 1:
             reason = '"minProperties" cannot count several free keys, since one may repeat; list them in "required"'
-            raise refusal(reason, place.where)
+            raise RefusalError(reason, place.where)
 
 
 def _imply_type(schema: dict[str, Any]) -> None:
@@ -192,20 +196,19 @@ def _imply_type(schema: dict[str, Any]) -> None:
 def _check(schema: Mapping[str, Any], where: str) -> None:
     """Refuses what no grammar can enforce, and wrong types in the keywords that are read here."""
     for keyword in sorted(schema.keys() & _UNENFORCEABLE):
-        raise refusal(f'"{keyword}" cannot be enforced; remove it, and check the reply yourself', where)
-    if schema.get("uniqueItems") and schema.get("maxItems") not in (0, 1):
-        raise refusal('"uniqueItems" cannot be enforced; ask for a list in place of a set', where)
+        raise RefusalError(f'"{keyword}" cannot be enforced; remove it, and check the reply yourself', where)
     kinds = (
         (("properties", "patternProperties"), dict, "an object"),
+        (("pattern", "format"), str, "a string"),
         (("anyOf", "oneOf", "allOf", "prefixItems", "required", "enum"), list, "an array"),
     )
     for keywords, kind, name in kinds:
         for keyword in keywords:
             if keyword in schema and not isinstance(schema[keyword], kind):
-                raise refusal(f'"{keyword}" must be {name}, not {schema[keyword]!r:.60}', where)
+                raise RefusalError(f'"{keyword}" must be {name}, not {schema[keyword]!r:.60}', where)
     for keyword in _LEAST + _MOST:
         count = schema.get(keyword, 0)
         if type(count) not in (int, float) or count < 0 or count % 1 != 0:
-            raise refusal(f'"{keyword}" must be a whole number, 0 or more, not {count!r:.60}', where)
+            raise RefusalError(f'"{keyword}" must be a whole number, 0 or more, not {count!r:.60}', where)
     if not all(isinstance(key, str) for key in schema.get("required", ())):
-        raise refusal('"required" must list strings', where)
+        raise RefusalError('"required" must list strings', where)

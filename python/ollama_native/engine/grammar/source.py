@@ -1,154 +1,104 @@
-"""The text of llguidance's grammar for a format."""
+"""The text of llguidance's grammar for a rule.
 
-import json
-import re
-from collections.abc import Mapping
-from typing import Any
+The marks between values are matched by character, so they may touch and overlap freely. A `Json` or `Bare` value is
+matched by longer lexemes. It wins over an alternative that starts as it does, and a number takes all that it can.
+"""
 
-from ollama_native.engine.grammar.bounds import is_exact
-from ollama_native.engine.grammar.document import Schema, constants, declared_types, objects_in, type_names
-from ollama_native.engine.grammar.endless import refuse_endless
-from ollama_native.engine.grammar.faults import refusal
-from ollama_native.engine.grammar.schema import Prepared, prepare
-
-# With one way to space a reply, all that lies between two values is forced. It is the way of Python's json.dumps.
-_FIXED_SPACING = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
-# Without a schema little can be forced, so the model may indent as it likes, but not for ever.
-_FREE_SPACING = {"whitespace_pattern": r" |\n[ \t]{0,20}"}
-_ALL_ESCAPES = {"json_allow_general_unicode_escapes": True}
-# "\u0061" would pass for a free key, and replace the value of "a" in whatever parses the reply.
-_NO_UNICODE_ESCAPES = {"json_allowed_escapes": 'nrbtf\\"'}
-# Characters that only such an escape can spell, as they stand in a text or are named in a pattern.
-_CONTROL = re.compile(r"[\x00-\x07\x0b\x0e-\x1f\x7f]")
-_NAMED_CONTROL = re.compile(r"\\[av]|\\(x|u00|U0{6})([01][0-9a-fA-F]|7[fF])|\\[xuU]\{|\\p\{C|:cntrl:")
+from ollama_native.engine.grammar.faults import RefusalError
+from ollama_native.engine.grammar.gbnf import gbnf_rule
+from ollama_native.engine.grammar.lark import ANY_TEXT, Lark, by_character, fault, joined, literal, repeated, separated
+from ollama_native.engine.grammar.patterns import is_blank, whole_match
+from ollama_native.engine.grammar.regex import PatternError
+from ollama_native.engine.grammar.schema import prepare
+from ollama_native.engine.grammar.texts import text_lexeme
+from ollama_native.engine.grammar.values import any_object, json_rule
+from ollama_native.engine.grammar.vocabulary import Vocabulary
+from ollama_native.rules import Bare, Gbnf, Json, OneOf, Regex, Repeat, Rule, Series, Verbatim
 
 
-def grammar_source(format: str | Mapping[str, Any]) -> str:
-    """For "json" or a JSON schema. Raises `InvalidRequestError`."""
-    if isinstance(format, str):
-        return _lark({"start": _json({"type": "object"}, _FREE_SPACING | _ALL_ESCAPES)})
+def grammar_source(rule: Rule, vocabulary: Vocabulary) -> str:
+    """Raises `RefusalError`."""
+    lark = Lark()
     try:
-        prepared = prepare(format)
-        refuse_endless(prepared)
-        parts = [prepared.root, *prepared.definitions.values()]
-        options = _FIXED_SPACING | (_NO_UNICODE_ESCAPES if prepared.mixes_keys else _ALL_ESCAPES)
-        # llguidance would leave out the characters that it may not spell.
-        if prepared.mixes_keys and _has_control_character(parts):
-            raise refusal('control characters cannot be used beside free keys; set "additionalProperties" to false')
-        if _has_long_constant(parts):
-            return _SpelledOut(prepared, options).source()
+        return lark.source(_Writer(lark, vocabulary).write(rule, last=True))
     except RecursionError:
-        raise refusal("it is nested too deeply, or refers to itself with nothing in between") from None
-    definitions = {name.rpartition("/")[2]: schema for name, schema in prepared.definitions.items()}
-    return _lark({"start": _json({"allOf": [prepared.root], "$defs": definitions}, options)})
+        raise RefusalError("it is nested too deeply, or refers to itself with nothing in between") from None
+    except PatternError as error:
+        raise RefusalError(str(error)) from None
 
 
-class _SpelledOut:
-    """llguidance rounds a schema's numbers to doubles. So long constants and what holds them become rules."""
+class _Writer:
+    def __init__(self, lark: Lark, vocabulary: Vocabulary) -> None:
+        self._lark = lark
+        self._vocabulary = vocabulary
+        self._special = vocabulary.special
+        self._written: dict[tuple[int, bool], str] = {}
 
-    def __init__(self, prepared: Prepared, options: Mapping[str, Any]) -> None:
-        self._prepared = prepared
-        self._options = options
-        self._rules: dict[str, str] = {}
+    def write(self, rule: Rule, *, last: bool) -> str:
+        """Nothing follows what is `last`, so it can be one lexeme however it ends."""
+        if (key := (id(rule), last)) not in self._written:
+            self._written[key] = self._lark.rule(self._body(rule, last))
+        return self._written[key]
 
-    def source(self) -> str:
-        named = {_rule_name(reference): schema for reference, schema in self._prepared.definitions.items()}
-        tops = {name: self._body(schema) for name, schema in {"start": self._prepared.root, **named}.items()}
-        return _lark(tops | self._rules)
-
-    def _rule(self, body: str) -> str:
-        name = f"rule_{len(self._rules)}"
-        self._rules[name] = body
-        return name
-
-    def _value(self, schema: Schema) -> str:
-        return self._rule(self._body(schema))
-
-    def _body(self, schema: Schema) -> str:
-        if isinstance(schema, bool) or not (_has_long_constant(schema) or _has_reference(schema)):
-            return _json({"allOf": [schema]}, self._options)
-        keywords, types = schema.keys() - {"type"}, declared_types(schema)
-        if keywords in ({"const"}, {"enum"}):
-            if values := [value for value in constants(schema) or () if type_names(value) & types]:
-                return " | ".join(map(_literal, values))
-        elif schema.keys() == {"$ref"}:
-            return _rule_name(schema["$ref"])
-        elif schema.keys() == {"anyOf"} or (schema.keys() == {"allOf"} and len(schema["allOf"]) == 1):
-            return " | ".join(map(self._value, schema.get("anyOf") or schema["allOf"]))
-        elif (
-            "array" in types and keywords <= {"items", "minItems", "maxItems"} and isinstance(schema.get("items"), dict)
-        ):
-            return self._array(schema)
-        elif "object" in types and keywords <= {"properties", "required", "additionalProperties"}:
-            properties, required = schema.get("properties", {}), schema.get("required", ())
-            if properties and all(key in properties for key in required):
-                return self._object(properties, required)
-        raise refusal(
-            "constants of over 15 digits can only be used with plain objects, arrays and unions; write them as strings"
+    def _text(self, text: str) -> str:
+        parts = self._special.split(text.encode())
+        return joined(
+            f"<[{self._special.tokens[part]}]>" if index % 2 else by_character(part.decode())
+            for index, part in enumerate(parts)
         )
 
-    def _array(self, schema: Mapping[str, Any]) -> str:
-        item, least, most = self._value(schema["items"]), schema.get("minItems", 0), schema.get("maxItems")
-        if most == 0 and not least:
-            return '"[]"'
-        more = f'(", " {item}){{{max(least - 1, 0)},{"" if most is None else most - 1}}}'
-        return f'"[" ({item} {more}){"" if least else "?"} "]"'
+    def _body(self, rule: Rule, last: bool) -> str:
+        match rule:
+            case str():
+                return self._text(rule)
+            case Verbatim(text):
+                return by_character(text)
+            case Series(parts):
+                return joined(self.write(part, last=last and at == len(parts)) for at, part in enumerate(parts, 1))
+            case OneOf(options):
+                return self._one_of(options, last)
+            case Repeat(item, least, most, separator):
+                name = self.write(item, last=last and most == 1)
+                if separator:
+                    return separated(name, self.write(separator, last=False), least, most)
+                return repeated(name, least, most)
+            case Regex(pattern):
+                return self._regex(pattern, last)
+            case Json(schema):
+                return any_object(self._lark) if schema is None else json_rule(schema, self._lark)
+            case Bare():
+                return self._bare(rule)
+            case Gbnf(source):
+                return gbnf_rule(source, self._lark, self._vocabulary, self._text)
 
-    def _object(self, properties: Mapping[str, Schema], required: list[str]) -> str:
-        # From the last key back: what remains when no member has been written yet, and when one has.
-        first = later = '"}"'
-        for key, schema in reversed(list(properties.items())):
-            member = f'{_literal(key)} ": " {self._value(schema)} {later}'
-            first = self._rule(member if key in required else f"{member} | {first}")
-            later = self._rule(f'", " {member}' if key in required else f'", " {member} | {later}')
-        return f'"{{" {first}'
+    def _one_of(self, options: tuple[Rule, ...], last: bool) -> str:
+        if not options:
+            raise RefusalError("there is nothing to choose from", subject="choices")
+        texts = [literal(option.text) for option in options if isinstance(option, Verbatim)]
+        if last and len(texts) == len(options):
+            return self._lark.lexeme(" | ".join(texts))
+        return " | ".join(self.write(option, last=last) for option in options)
 
+    def _regex(self, pattern: str, last: bool) -> str:
+        try:
+            alone = Lark()
+            if reason := fault(alone.source(whole_match(pattern, alone.lexeme))):
+                raise PatternError(reason)
+        except PatternError as error:
+            raise RefusalError(str(error), subject="regular expression") from None
+        # Even at the end, spaces may be the start of something else.
+        return whole_match(pattern, self._lark.lexeme if last and not is_blank(pattern) else self._lark.rule)
 
-def _has_control_character(value: object, is_pattern: bool = False) -> bool:
-    if isinstance(value, dict):
-        return any(
-            _has_control_character(key, is_pattern)
-            or _has_control_character(item, key in ("pattern", "patternProperties"))
-            for key, item in value.items()
-        )
-    if isinstance(value, list):
-        return any(map(_has_control_character, value))
-    return isinstance(value, str) and bool(_CONTROL.search(value) or (is_pattern and _NAMED_CONTROL.search(value)))
-
-
-def _has_long_constant(schema: object) -> bool:
-    return any(_is_long(node.get("const")) or _is_long(node.get("enum")) for node in objects_in(schema))
-
-
-def _is_long(value: object) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_is_long, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, int | float) and not is_exact(value)
-
-
-def _has_reference(schema: Schema) -> bool:
-    return any(isinstance(node.get("$ref"), str) for node in objects_in(schema))
-
-
-def _rule_name(reference: str) -> str:
-    return f"definition_{reference.rpartition('/')[2]}"
-
-
-def _dumps(value: object) -> str:
-    try:
-        return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    except ValueError:
-        raise refusal("JSON has no infinity or NaN") from None
-
-
-def _literal(value: object) -> str:
-    """The rule that matches this value's JSON."""
-    return _dumps(_dumps(value))
-
-
-def _json(schema: Mapping[str, Any], options: Mapping[str, Any]) -> str:
-    return f"%json {_dumps({**schema, 'x-guidance': options})}"
-
-
-def _lark(rules: Mapping[str, str]) -> str:
-    return "".join(f"{name}: {body}\n" for name, body in rules.items())
+    def _bare(self, rule: Bare) -> str:
+        closing = rule.closing
+        # With "]]" to close it, a text that ends in "]" would be closed too early.
+        overlaps = [closing[:size] for size in range(1, len(closing)) if closing.startswith(closing[size:])]
+        forbidden = [f"{literal(closing)} {ANY_TEXT}", *map(literal, overlaps)]
+        within = f"{ANY_TEXT} & ~({ANY_TEXT} ({' | '.join(forbidden)}))" if closing else ANY_TEXT
+        prepared = prepare(rule.schema)
+        text = text_lexeme(prepared.root, prepared.definitions, within, self._lark)
+        head = self._special.split(closing.encode())[0].decode()
+        lexeme = self._lark.lexeme(joined([text, literal(head)]))
+        if closing and head == closing:
+            return self._lark.rule(lexeme, "[lazy]")
+        return joined([lexeme, self._text(closing[len(head) :])])

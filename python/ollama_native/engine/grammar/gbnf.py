@@ -1,0 +1,212 @@
+"""llama.cpp's grammars. They are matched by character, as there, so that the lexer cannot change their language."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ollama_native.engine.grammar.faults import RefusalError
+from ollama_native.engine.grammar.lark import EMPTY, Lark, joined, repeated
+from ollama_native.engine.grammar.vocabulary import Vocabulary
+
+_WORD = re.compile(
+    r"""(?P<blank>\s+|\#.*)
+    | (?P<head>[\w-]+)[ \t]*::=
+    | (?P<name>[\w-]+)
+    | "(?P<text>(?:\\.|[^"\\])*)"
+    | \[(?P<characters>(?:\\.|[^\]\\])*)\]
+    | (?P<tokens>!?<[^>]+>)
+    | (?P<count>[*+?]|\{\s*\d+\s*(?:,\s*\d*\s*)?\})
+    | (?P<sign>[().|])""",
+    re.VERBOSE,
+)
+_CHARACTER = r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\.|(?s:.)"
+_RANGE = re.compile(f"({_CHARACTER})(?:-({_CHARACTER}))?")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+
+
+class _Word(NamedTuple):
+    kind: str
+    text: str
+
+
+class _Option(NamedTuple):
+    body: str
+    tail: str | None
+    """The rule that it ends with, which `body` leaves out."""
+
+
+def gbnf_rule(source: str, lark: Lark, vocabulary: Vocabulary, text: Callable[[str], str]) -> str:
+    """`text` writes a literal."""
+    return _Translator(source, lark, vocabulary, text).start()
+
+
+class _Translator:
+    def __init__(self, source: str, lark: Lark, vocabulary: Vocabulary, text: Callable[[str], str]) -> None:
+        self._lark, self._vocabulary, self._text = lark, vocabulary, text
+        self._words: dict[str, list[_Word]] = {}
+        words: list[_Word] = []
+        for word in _words(source):
+            if word.kind == "head":
+                words = self._words[word.text] = []
+            else:
+                words.append(word)
+        every = (word for words in self._words.values() for word in words)
+        self._named = {token for word in every if word.kind == "tokens" for token in self._listed(word.text)}
+        self._names: dict[str, str] = {}
+        self._parsed: dict[str, list[_Option]] = {}
+
+    def start(self) -> str:
+        return self._rule("root")
+
+    def _rule(self, name: str) -> str:
+        if name not in self._names:
+            self._names[name] = self._lark.reserve()
+            self._lark.define(self._names[name], self._left_recursive(name))
+        return self._names[name]
+
+    def _left_recursive(self, entry: str) -> str:
+        """ "Text up to a marker" is an automaton of rules that end in each other, which would cost an Earley parser
+        more with each character. So each of them gets a rule for the texts that lead to it instead."""
+        states = [name for name in self._tails(entry) if entry in self._tails(name)]
+        if not states:
+            return " | ".join(map(self._whole, self._options(entry)))
+        leading = {state: self._lark.reserve() for state in states}
+        ways: dict[str | None, list[str]] = {state: [EMPTY] * (state == entry) for state in (*states, None)}
+        for state in states:
+            for option in self._options(state):
+                if option.tail in leading:
+                    ways[option.tail].append(joined([leading[state], option.body]))
+                else:
+                    ways[None].append(joined([leading[state], self._whole(option)]))
+        for state in states:
+            self._lark.define(leading[state], " | ".join(ways[state]))
+        if not ways[None]:
+            raise _refusal(f"the rule {entry} never ends")
+        return " | ".join(ways[None])
+
+    def _whole(self, option: _Option) -> str:
+        return joined([option.body, self._rule(option.tail)]) if option.tail else option.body
+
+    def _tails(self, name: str) -> list[str]:
+        """The rules that this one can end in."""
+        found, pending = dict[str, None](), [name]
+        while pending:
+            for _, tail in self._split(pending.pop()):
+                if tail and tail not in found:
+                    found[tail] = None
+                    pending.append(tail)
+        return list(found)
+
+    def _split(self, name: str) -> list[tuple[list[_Word], str | None]]:
+        if name not in self._words:
+            raise _refusal(f"there is no rule {name}")
+        options = _alternatives(self._words[name])
+        return [
+            (words[:-1], words[-1].text) if words and words[-1].kind == "name" else (words, None) for words in options
+        ]
+
+    def _options(self, name: str) -> list[_Option]:
+        if name not in self._parsed:
+            self._parsed[name] = [_Option(self._sequence(words), tail) for words, tail in self._split(name)]
+        return self._parsed[name]
+
+    def _sequence(self, words: list[_Word]) -> str:
+        parts: list[str] = []
+        rest = iter(words)
+        for word in rest:
+            if word.kind == "count" and parts:
+                parts.append(repeated(self._lark.rule(parts.pop()), *_count(word.text)))
+            elif word == ("sign", "("):
+                parts.append(self._lark.rule(" | ".join(map(self._sequence, _alternatives(_enclosed(rest))))))
+            else:
+                parts.append(self._atom(word))
+        return joined(parts)
+
+    def _atom(self, word: _Word) -> str:
+        if word.kind == "name":
+            return self._rule(word.text)
+        if word.kind == "text":
+            return self._text("".join(map(_unescaped, re.findall(_CHARACTER, word.text))))
+        if word.kind == "characters":
+            return _class(word.text)
+        if word.kind == "tokens":
+            return self._tokens(word.text)
+        if word.text != ".":
+            raise _refusal(f"{word.text} is out of place")
+        return "/(?s:.)/"
+
+    def _tokens(self, word: str) -> str:
+        """llguidance follows only the first set that holds a token, so no two may overlap."""
+        listed, ends = self._listed(word), set(self._vocabulary.ends)
+        if not word.startswith("!"):
+            return self._lark.rule(" | ".join(f"<[{token}]>" for token in sorted(listed)))
+        others = f"<[^{','.join(map(str, sorted(self._named | ends)))}]>"
+        return self._lark.rule(" | ".join([others, *(f"<[{token}]>" for token in sorted(self._named - listed - ends))]))
+
+    def _listed(self, word: str) -> set[int]:
+        word, vocabulary = word.removeprefix("!"), self._vocabulary
+        if re.fullmatch(r"<\[\d+(-\d+)?(,\d+(-\d+)?)*\]>", word):
+            spans = [[*map(int, span.split("-"))] for span in word[2:-2].split(",")]
+            if all(span[0] <= span[-1] < vocabulary.size for span in spans):
+                return {token for span in spans for token in range(span[0], span[-1] + 1)}
+        for names in (vocabulary.special, vocabulary.added):
+            if word.encode() in names.tokens:
+                return {names.tokens[word.encode()]}
+        raise _refusal(f"the model has no token {word:.60}")
+
+
+def _words(source: str) -> Iterator[_Word]:
+    position = 0
+    while position < len(source):
+        if not (match := _WORD.match(source, position)) or not match.lastgroup:
+            raise _refusal(f"cannot read {source[position : position + 40]!r}")
+        position = match.end()
+        if match.lastgroup != "blank":
+            yield _Word(match.lastgroup, match[match.lastgroup])
+
+
+def _alternatives(words: list[_Word]) -> list[list[_Word]]:
+    options: list[list[_Word]] = [[]]
+    rest = iter(words)
+    for word in rest:
+        if word == ("sign", "|"):
+            options.append([])
+        else:
+            options[-1] += [word, *_enclosed(rest), _Word("sign", ")")] if word == ("sign", "(") else [word]
+    return options
+
+
+def _enclosed(rest: Iterator[_Word]) -> list[_Word]:
+    """Takes the words up to the bracket that closes the open one."""
+    words, depth = list[_Word](), 1
+    for word in rest:
+        depth += (word == ("sign", "(")) - (word == ("sign", ")"))
+        if not depth:
+            return words
+        words.append(word)
+    raise _refusal("a bracket is not closed")
+
+
+def _count(text: str) -> tuple[int, int | None]:
+    if text in _COUNTS:
+        return _COUNTS[text]
+    bounds = [bound.strip() for bound in text[1:-1].split(",")]
+    return int(bounds[0]), int(bounds[-1]) if bounds[-1] else None
+
+
+def _class(text: str) -> str:
+    negated = text.startswith("^")
+    spans = ([_unescaped(end) for end in span if end] for span in _RANGE.findall(text[negated:]))
+    listed = "".join("-".join(f"\\x{{{ord(end):x}}}" for end in span) for span in spans)
+    return f"/[{'^' * negated}{listed}]/" if listed or not negated else "/(?s:.)/"
+
+
+def _unescaped(character: str) -> str:
+    if len(character) > 2:
+        return chr(int(character[2:], 16))
+    return _ESCAPES.get(character[1], character[1]) if len(character) == 2 else character
+
+
+def _refusal(reason: str) -> RefusalError:
+    return RefusalError(reason, subject="grammar")
