@@ -76,7 +76,11 @@ def test_an_empty_store_lists_nothing(start_server, tmp_path):
 
 @pytest.mark.parametrize(
     ("path", "status", "text"),
-    [("/nowhere", 404, "404 page not found"), ("/api/chat", 405, "405 method not allowed"), ("/api/tags/", 301, "")],
+    [
+        *((path, 404, "404 page not found") for path in ("/nowhere", "/v1/nowhere")),
+        *((path, 405, "405 method not allowed") for path in ("/api/chat", "/v1/completions")),
+        *((path, 301, "") for path in ("/api/tags/", "/v1/models/")),
+    ],
 )
 def test_wrong_paths_and_methods_get_ollamas_answers(server, path, status, text):
     response = server.http.get(path)
@@ -110,7 +114,8 @@ def test_other_origins_are_refused(server, origin):
 def test_a_preflight_allows_the_headers_that_clients_send(server):
     response = server.http.options("/v1/chat/completions", headers={"Origin": "http://localhost"})
     assert (response.status_code, response.headers["access-control-max-age"]) == (204, "43200")
-    assert {"Authorization", "x-stainless-os"} <= set(response.headers["access-control-allow-headers"].split(","))
+    allowed = set(response.headers["access-control-allow-headers"].split(","))
+    assert {"Authorization", "x-stainless-os", "x-api-key", "anthropic-dangerous-direct-browser-access"} <= allowed
 
 
 def test_the_environment_adds_origins(start_server):
@@ -127,7 +132,8 @@ def test_a_missing_model_is_a_404_in_each_dialect(server):
         server.ollama.embed("nope", "hi")
     with pytest.raises(openai.NotFoundError) as other:
         server.openai.chat.completions.create(model="nope", messages=HELLO, stream=True)
-    assert other.value.body == {"message": native.value.error, "type": "not_found_error", "param": None, "code": None}
+    named = {"type": "not_found_error", "param": "model", "code": "model_not_found"}
+    assert other.value.body == {"message": native.value.error, **named}
 
 
 def test_a_client_cannot_name_a_file(server, tmp_path):
@@ -145,8 +151,8 @@ def test_bad_input_is_a_400_in_each_dialect(server):
     assert server.http.post("/api/chat").json() == {"error": "missing request body"}
     response = server.post("/api/generate", model="m", prompt="x" * 100_000 + "\ud800")
     assert (response.status_code, response.json()["error"][:7]) == (400, "prompt:")
-    with pytest.raises(openai.BadRequestError, match="n must be 1"):
-        server.openai.chat.completions.create(model="m", messages=HELLO, n=2)
+    with pytest.raises(openai.BadRequestError, match="n: input should be"):
+        server.openai.chat.completions.create(model="m", messages=HELLO, n=0)
     with pytest.raises(openai.BadRequestError, match="send text"):
         server.openai.embeddings.create(model="m", input=[[7592, 2088]])
 
