@@ -42,6 +42,7 @@ target_sources(ggml-cpu PRIVATE $<TARGET_OBJECTS:kernels>)
 
 pybind11_add_module(_core NO_EXTRAS
     bindings/module.cpp
+    bindings/cells.cpp
     bindings/chat.cpp
     bindings/context.cpp
     bindings/gil.cpp

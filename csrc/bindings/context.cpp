@@ -372,6 +372,29 @@ void bind_context(py::module_& module) {
         .def("checkpoint", &Context::checkpoint, "sequence"_a, WithoutGil())
         .def("restore", &Context::restore, "sequence"_a, "checkpoint"_a, WithoutGil(),
              "Take a sequence back to a checkpoint of its own first tokens. If that fails, it is left empty.")
+        .def_property_readonly("most_exported_cells", &Context::most_exported_cells,
+                               "How many cells one call can export. 0 if this kind of cache cannot be cut up.")
+        .def(
+            "export_cells",
+            [](Context& self, llama_seq_id sequence, llama_pos start, llama_pos stop) {
+                std::string state;
+                {
+                    ReleasedGil released;
+                    state = self.export_cells(sequence, start, stop);
+                }
+                return py::bytes(state);
+            },
+            "sequence"_a, "start"_a, "stop"_a, "What the cache holds for a range of positions.")
+        .def(
+            "import_cells",
+            [](Context& self, llama_seq_id sequence, const py::bytes& state, llama_pos stop) {
+                const std::string_view view = state;
+                ReleasedGil released;
+                return self.import_cells(sequence, view, stop);
+            },
+            "sequence"_a, "state"_a, "stop"_a,
+            "Extend a sequence up to `stop` with exported cells, which must be undamaged: llama.cpp trusts them.\n\n"
+            "Returns False, with nothing changed, if the cache lacks room for all of them or they do not match it.")
         .def("weight_layouts", &Context::weight_layouts, WithoutGil(),
              "Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.")
         .def("memory", &Context::memory, WithoutGil(), "Bytes of weights, cache and compute buffers, by device name.");

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string_view>
 #include <tuple>
 
 #include "ggml-cpu.h"
@@ -64,6 +65,11 @@ class Context {
     std::pair<llama_pos, llama_pos> positions(llama_seq_id sequence);
     Checkpoint checkpoint(llama_seq_id sequence);
     bool restore(llama_seq_id sequence, const Checkpoint& checkpoint);
+
+    // In cells.cpp.
+    int64_t most_exported_cells() const;
+    std::string export_cells(llama_seq_id sequence, llama_pos start, llama_pos stop);
+    bool import_cells(llama_seq_id sequence, std::string_view state, llama_pos stop);
 
     // Bytes of weights, cache and compute buffers, by the name of the device that holds them.
     std::map<std::string, std::tuple<size_t, size_t, size_t>> memory();

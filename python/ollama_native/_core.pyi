@@ -137,6 +137,16 @@ class Context:
         """
         The pooled vector of a sequence of the last batch, not normalised.
         """
+    def export_cells(self, sequence: typing.SupportsInt | typing.SupportsIndex, start: typing.SupportsInt | typing.SupportsIndex, stop: typing.SupportsInt | typing.SupportsIndex) -> bytes:
+        """
+        What the cache holds for a range of positions.
+        """
+    def import_cells(self, sequence: typing.SupportsInt | typing.SupportsIndex, state: bytes, stop: typing.SupportsInt | typing.SupportsIndex) -> bool:
+        """
+        Extend a sequence up to `stop` with exported cells, which must be undamaged: llama.cpp trusts them.
+        
+        Returns False, with nothing changed, if the cache lacks room for all of them or they do not match it.
+        """
     def interrupt(self) -> None:
         """
         Make the running batch and all later ones fail. For shutting down.
@@ -166,6 +176,11 @@ class Context:
     def weight_layouts(self) -> dict[str, int]:
         """
         Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.
+        """
+    @property
+    def most_exported_cells(self) -> int:
+        """
+        How many cells one call can export. 0 if this kind of cache cannot be cut up.
         """
     @property
     def n_batch(self) -> int:
