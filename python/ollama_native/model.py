@@ -199,7 +199,7 @@ def _generator(loaded: Loaded) -> Generator:
         return Generator(context, num_ctx, PrefixCache(context, Checkpoints(loaded.checkpoint_bytes)), None)
     draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
     drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
-    return Generator(context, num_ctx, PrefixCache(context), drafter)
+    return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts)
 
 
 def _wordpiece(loaded: Loaded) -> bool:

@@ -56,7 +56,7 @@ class Bare:
 
 @dataclass(frozen=True)
 class Gbnf:
-    """A grammar in llama.cpp's notation. It cannot be part of another rule."""
+    """A grammar in llama.cpp's notation."""
 
     source: str
 

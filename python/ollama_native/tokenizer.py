@@ -63,6 +63,10 @@ class Tokenizer:
         """Those that stand for no text."""
         return {*self._native.special_tokens(), *self.end_tokens}
 
+    def added_tokens(self) -> set[int]:
+        """Those that are text, but never merge with their neighbours."""
+        return set(self._native.added_tokens())
+
     def decode(self, tokens: Sequence[int]) -> str:
         self.check(tokens, "token id")
         return self._native.decode(tokens).decode(errors="ignore")

@@ -23,7 +23,7 @@ def cuts(messages: Sequence[Message]) -> list[int]:
     """The places before which messages may be dropped: each later turn, and each later round of calls in the last."""
     spoken = [index for index, message in enumerate(messages) if message.role != "system"]
     turns = [index for index in spoken[1:] if messages[index].role == "user"]
-    later = range(max(_task(messages), 0) + 1, len(messages))
+    later = range(max(_task(messages), 0) + 1, len(messages) - 1)
     return turns + [i for i in later if messages[i].role == "assistant" and messages[i - 1].role == "tool"]
 
 

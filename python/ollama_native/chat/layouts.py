@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import Protocol
 
 from ollama_native.chat import harmony
@@ -11,7 +11,7 @@ from ollama_native.chat.capabilities import BARE_TEMPLATE, parsed, uses_jinja
 from ollama_native.chat.fallback import with_tools
 from ollama_native.chat.goprompt import render_chat
 from ollama_native.chat.gosyntax import go_syntax
-from ollama_native.chat.layout import Layout, PieceRenderer, Renderer, Tools
+from ollama_native.chat.layout import Layout, Renderer, Tools
 from ollama_native.chat.marking import as_written, keeping_literal
 from ollama_native.chat.named import PARSERS, RENDERERS
 from ollama_native.chat.reply.tagged import Tagged
@@ -30,6 +30,8 @@ class Jinja(Protocol):
 
 
 class Layouts:
+    """Threads may share it."""
+
     def __init__(self, jinja: Jinja | None, special: re.Pattern[str], architecture: str) -> None:
         """`special` finds the texts of the model's special tokens."""
         self._jinja = jinja
@@ -42,8 +44,8 @@ class Layouts:
         if request.template or request.suffix:
             return self._go(request)
         if renderer := RENDERERS.get(preset.renderer):
-            render = self._pieces(renderer, request)
-            return _parsed_by(PARSERS.get(preset.parser) or PARSERS[preset.renderer], render)
+            syntax = PARSERS.get(preset.parser) or PARSERS[preset.renderer]
+            return self._guarded(_parsed_by(syntax, renderer), request)
         if self._jinja and uses_jinja(preset, self._jinja.source):
             return self._own(self._jinja, request)
         if preset.renderer and preset.template.strip() in ("", BARE_TEMPLATE):
@@ -56,36 +58,49 @@ class Layouts:
         raise _lacking("parser", preset.parser, 'leave out "tools" and "think", or use a GGUF file from the Hub')
 
     def _own(self, jinja: Jinja, request: Request) -> Layout:
+        if _is_harmony(jinja.source, request.preset.parser, self._architecture):
+            return self._guarded(self._own_harmony, request)
         layout = jinja.layout()
-        if self._is_harmony(jinja.source, request):
-            return harmony.layout(layout.render)
         uses_tools = request.tools or any(message.tool_calls for message in request.messages or ())
-        return with_tools(layout) if uses_tools and not layout.takes_tools else layout
+        return self._guarded(with_tools(layout) if uses_tools and not layout.takes_tools else layout, request)
+
+    @cached_property
+    def _own_harmony(self) -> Layout:
+        assert self._jinja
+        return harmony.layout(self._jinja.layout().render)
 
     def _go(self, request: Request) -> Layout:
         source = request.template or request.preset.template or BARE_TEMPLATE
-        template = parsed(source)
-        renderer: Renderer = partial(render_chat, template)
-        if self._architecture == "qwen3" or "<｜Assistant｜>" in source:
-            renderer = partial(_without_past_thinking, renderer)
+        layout = _go_layout(source, request.preset.parser, self._architecture)
         # With no turns to protect, whoever writes the messages also writes the tokens between them.
-        render = as_written(renderer) if source.strip() == BARE_TEMPLATE else self._pieces(renderer, request)
-        if self._is_harmony(source, request):
-            return harmony.layout(render)
-        layout = _parsed_by(PARSERS.get(request.preset.parser) or go_syntax(template), render)
-        return replace(layout, takes_tools=template.mentions("Tools") and template.mentions("Messages"))
+        return layout if source.strip() == BARE_TEMPLATE else self._guarded(layout, request)
 
-    def _pieces(self, renderer: Renderer, request: Request) -> PieceRenderer:
+    def _guarded(self, layout: Layout, request: Request) -> Layout:
         """As in Ollama, the prompt of a completion may hold special tokens."""
-        return as_written(renderer) if request.messages is None else keeping_literal(renderer, self._special)
-
-    def _is_harmony(self, source: str, request: Request) -> bool:
-        has_headers = self._architecture in ("gptoss", "gpt-oss") and "<|start|>" in source and "<|end|>" in source
-        return has_headers or request.preset.parser == "harmony"
+        if request.messages is None:
+            return layout
+        return replace(layout, render=keeping_literal(layout.render, self._special))
 
 
-def _parsed_by(syntax: Tagged, render: PieceRenderer) -> Layout:
-    return Layout(render, syntax, takes_tools=syntax.calls is not None, thinks=syntax.thinking is not None)
+@lru_cache(maxsize=32)
+def _go_layout(source: str, parser: str, architecture: str) -> Layout:
+    template = parsed(source)
+    renderer: Renderer = partial(render_chat, template)
+    if architecture == "qwen3" or "<｜Assistant｜>" in source:
+        renderer = partial(_without_past_thinking, renderer)
+    if _is_harmony(source, parser, architecture):
+        return harmony.layout(as_written(renderer))
+    layout = _parsed_by(PARSERS.get(parser) or go_syntax(template), renderer)
+    return replace(layout, takes_tools=template.mentions("Tools") and template.mentions("Messages"))
+
+
+def _is_harmony(source: str, parser: str, architecture: str) -> bool:
+    has_headers = architecture in ("gptoss", "gpt-oss") and "<|start|>" in source and "<|end|>" in source
+    return has_headers or parser == "harmony"
+
+
+def _parsed_by(syntax: Tagged, render: Renderer) -> Layout:
+    return Layout(as_written(render), syntax, takes_tools=syntax.calls is not None, thinks=syntax.thinking is not None)
 
 
 def _serves(layout: Layout, request: Request) -> bool:

@@ -45,7 +45,7 @@ class Sorter:
             return [replace(parts[0] if parts else Text(), logprobs=event.logprobs), *parts[1:]]
         if not isinstance(event, Done):
             return [event]
-        parts = self._noted(self._reader.finish())
+        parts = self._noted(self._reader.finish(cut=event.reason != "stop"))
         thought = min(self._count_tokens("".join(self._thoughts)), event.generated_tokens) if self._thoughts else 0
         return [*parts, replace(event, thinking_tokens=thought, warnings=self._warnings)]
 

@@ -50,8 +50,8 @@ class Reader(Protocol):
     def feed(self, text: str) -> list[Text]:
         """What is now certain, in order. Never raises: what is not a valid call is content."""
 
-    def finish(self) -> list[Text]:
-        """All that was held back. An end token adds no text, so a call may end here."""
+    def finish(self, *, cut: bool = False) -> list[Text]:
+        """All that was held back. An end token adds no text, so a call may end here, unless a limit `cut` the reply."""
 
 
 class Syntax(Protocol):
@@ -91,8 +91,7 @@ class Calls(Protocol):
     def anywhere(self) -> bool:
         """If not, the opening counts only at the start of the answer or right after a call, as a bare `{` does."""
 
-    @property
-    def trigger(self) -> str:
+    def trigger(self, tools: Sequence[Tool]) -> str:
         """A regular expression for the start of a call that is surely one. It starts with the opening."""
 
     def rule(self, tools: Sequence[Tool], *, parallel: bool) -> Rule:

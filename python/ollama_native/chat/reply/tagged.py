@@ -51,7 +51,7 @@ class Tagged:
             graph["closing"] = Bound(f"\n{closing}", "answer")
         exits = [Exit(re.escape(closing), "answer")]
         if self.calls and expected.tools and self.calls_end_thinking:
-            exits.append(Exit(f"(?={self.calls.trigger})", "call" if "call" in graph else "answer"))
+            exits.append(Exit(f"(?={self.calls.trigger(expected.tools)})", "call" if "call" in graph else "answer"))
         limit = None if budget is None else (budget, "closing")
         thinking = Free(tuple(exits), not is_bound, limit, "closing" if is_bound else None)
         graph = {"thinking": graph["closing"] if budget == 0 else thinking, **graph}
@@ -73,7 +73,8 @@ class Tagged:
             either = several if expected.must_call else one_of(expected.format, several)
             return {"answer": Bound(series(SPACE, either) if padded else either)}
         after = "text" if parallel else None
-        text = Free((Exit(f"(?={calls.trigger})" if calls.anywhere else rf"\A\s*(?={calls.trigger})", "call"),))
+        place = "" if calls.anywhere else r"\A\s*"
+        text = Free((Exit(f"{place}(?={calls.trigger(expected.tools)})", "call"),))
         answer = Bound(series(SPACE, call), after) if expected.must_call else text
         return {"answer": answer, "call": Bound(call, after), "text": text}
 

@@ -53,7 +53,7 @@ class TaggedReader:
         parts, self._parts = self._parts, []
         return parts
 
-    def finish(self) -> list[Text]:
+    def finish(self, *, cut: bool = False) -> list[Text]:
         while self._call:
             self._read(self._settle(self._call.finish()))
         is_thinking = self._state == self._thinking
