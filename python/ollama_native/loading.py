@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ollama_native import settings
 from ollama_native.estimate import Estimate, MakeRoom
 from ollama_native.jinja import JinjaTemplate
 from ollama_native.native import core, kernels
@@ -13,6 +14,10 @@ from ollama_native.planning.shape import Shape
 from ollama_native.planning.source import Source, explained
 from ollama_native.request import ModelSpec
 from ollama_native.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from ollama_native.engine.saved.blocks import Blocks
+    from ollama_native.planning.prompt_cache import PromptCache
 
 OUR_LAYOUT = "CPU_OLLAMA_NATIVE"
 
@@ -31,11 +36,13 @@ class Loaded:
     draft: tuple[core.Model, core.Context] | None
     size_bytes: int
     vram_bytes: int
+    saved_prompts: "Blocks | None"
 
 
 def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.check) -> Loaded:
     source = Source(spec, options)
     kernel_set = kernels()
+    prompt_cache = _prompt_cache(source, options)
     run = dry_run(source, options)
     make_room(run.estimate)
     run.estimate.log_omissions()
@@ -58,7 +65,17 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
         draft=draft,
         size_bytes=run.estimate.size_bytes,
         vram_bytes=run.estimate.vram_bytes,
+        saved_prompts=prompt_cache.blocks(model, context, run.plan) if prompt_cache else None,
     )
+
+
+def _prompt_cache(source: Source, options: LoadOptions) -> "PromptCache | None":
+    if not (most_bytes := settings.prompt_cache_bytes()):
+        return None
+    # It imports the store, which would slow every load.
+    from ollama_native.planning.prompt_cache import PromptCache
+
+    return PromptCache(source, options, most_bytes)
 
 
 def _describe(model: core.Model, kernel_set: str, layouts: dict[str, int]) -> str:

@@ -1,13 +1,19 @@
 """Environment variables, read at each use and as leniently as Ollama reads them."""
 
 import os
+import re
 from pathlib import Path
+
+from ollama_native.errors import InvalidRequestError
 
 DEFAULT_PARALLEL = 16
 DEFAULT_MAX_QUEUE = 512
 MODELS_PER_DEVICE = 3
 CACHE_TYPES = ("f16", "q8_0", "q4_0")
 DEFAULT_MAX_BODY_BYTES = 32 * 2**20
+PROMPT_CACHE = "OLLAMA_NATIVE_PROMPT_CACHE"
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i?))?(?-i:B)?", re.ASCII | re.IGNORECASE)
 
 
 def text(name: str) -> str:
@@ -24,6 +30,14 @@ def count(name: str, default: int) -> int:
     """A positive whole number. Zero and anything unreadable mean the default."""
     value = text(name)
     return (int(value) if value.isascii() and value.isdigit() else 0) or default
+
+
+def size_bytes(value: str) -> float | None:
+    """Reads sizes such as 500K, 10MB and 1.5GiB. `None` if it is not one."""
+    if not (size := _SIZE.fullmatch(value)):
+        return None
+    number, prefix, binary = size.groups()
+    return float(number) * (1024.0 if binary else 1000.0) ** (" kmgt".index(prefix.lower()) if prefix else 0)
 
 
 def models_dir() -> Path:
@@ -62,6 +76,20 @@ def flash_attention() -> bool | None:
 def gpu_overhead_bytes() -> int:
     """To be left free on each GPU."""
     return count("OLLAMA_GPU_OVERHEAD", 0)
+
+
+def prompt_cache_bytes() -> int:
+    """The most that saved prompts may take on the disk, or 0 if none are saved. An unreadable size is an error."""
+    value = text(PROMPT_CACHE)
+    if (size := size_bytes(value) if flag(PROMPT_CACHE) else 0) is None or 0 < size < 1000:
+        raise InvalidRequestError(f"{PROMPT_CACHE} is {value!r:.40}; give a size, as in 500MB or 8GiB, or 0 for none")
+    return int(size)
+
+
+def prompt_cache_dir() -> Path | None:
+    """`None` is the store's own folder."""
+    value = text("OLLAMA_NATIVE_PROMPT_CACHE_DIR")
+    return Path(os.path.abspath(os.path.expanduser(value))) if value else None
 
 
 def debug() -> bool:

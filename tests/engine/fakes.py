@@ -77,6 +77,9 @@ class FakeMemory:
 class Rig:
     """Steps a scheduler as the generator does. Each sequence that catches up gets the token 0."""
 
+    may_wait = False
+    """Whether a step may be empty, as it is while a disk is read."""
+
     def __init__(self, n_ctx=256, n_seq=4, num_batch=32, checkpoints=8, **kind):
         self.memory = FakeMemory(n_ctx, n_seq, **kind)
         cache = PrefixCache(self.memory, Checkpoints(checkpoints) if self.memory.recurrent else None)
@@ -97,6 +100,8 @@ class Rig:
 
     def step(self, prefill_tokens=1000, wrong_guesses=0):
         runs = self.scheduler.plan(lambda _: prefill_tokens)
+        if not runs and self.may_wait:
+            return []
         assert 0 < sum(len(run.tokens) for run in runs) <= self.num_batch
         for run in runs:
             for edge in (run.position, run.position + len(run.tokens)):

@@ -93,8 +93,11 @@ class PrefixCache:
             self.truncate(slot, 0)
         return slot is not None
 
+    def free_cells(self) -> int:
+        return self.capacity - len({cell for slot in self._idle + self._busy for cell in slot.cells})
+
     def extend(self, slot: Slot, tokens: list[int]) -> None:
-        """Record that `tokens` were evaluated."""
+        """Record that `tokens` were evaluated, or restored."""
         slot.tokens += tokens
         slot.cells += itertools.islice(self._cell_names, len(tokens))
         if self._checkpoints and len(slot.tokens) in slot.stops:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ollama_native.engine.loop import BatchError, Job
+from ollama_native.engine.loop import BatchError, Job, Stepper
 from ollama_native.errors import Error
 from ollama_native.events import Embedded, Event, Failed, Ranked, Sink
 from ollama_native.native import core
@@ -65,7 +65,7 @@ class Ranking(Pooling):
         return Ranked(tuple(scores.tolist()), prompt_tokens, truncated_tokens=truncated_tokens)
 
 
-class Embedder:
+class Embedder(Stepper[Pooling]):
     def __init__(self, context: core.Context, pack_tokens: int) -> None:
         self._context = context
         self._pack_tokens = min(pack_tokens, context.n_batch)

@@ -5,8 +5,11 @@ import time
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.drafting.drafter import Drafter
 from ollama_native.engine.generation import Generation
-from ollama_native.engine.loop import BatchError
+from ollama_native.engine.loop import BatchError, Stepper
 from ollama_native.engine.pace import Pace
+from ollama_native.engine.saved.blocks import Blocks
+from ollama_native.engine.saved.restoring import Restorer
+from ollama_native.engine.saved.saving import Saver
 from ollama_native.engine.scheduler import Run, Scheduler
 from ollama_native.engine.sequence import Sequence
 from ollama_native.errors import Error, InvalidRequestError
@@ -14,12 +17,23 @@ from ollama_native.events import Failed
 from ollama_native.native import core
 
 
-class Generator:
-    def __init__(self, context: core.Context, num_ctx: int, cache: PrefixCache, drafter: Drafter | None) -> None:
+class Generator(Stepper[Generation]):
+    def __init__(
+        self,
+        context: core.Context,
+        num_ctx: int,
+        cache: PrefixCache,
+        drafter: Drafter | None,
+        saved: Blocks | None = None,
+    ) -> None:
         """A `drafter` needs a model that can go back to any token."""
         self._context = context
         self._num_ctx = num_ctx
-        self._scheduler = Scheduler(cache, context.n_batch)
+        self._saver = restorer = None
+        if saved:
+            self._saver = Saver(saved)
+            restorer = Restorer(saved, cache, self._saver)
+        self._scheduler = Scheduler(cache, context.n_batch, restorer)
         self._drafter = drafter
         self._pace = Pace()
         self._jobs: dict[Sequence, Generation] = {}
@@ -40,7 +54,12 @@ class Generator:
     def interrupt(self) -> None:
         self._context.interrupt()
 
+    def tidy(self) -> bool:
+        return self._saver is not None and self._saver.advance()
+
     def step(self) -> None:
+        # First, as a newcomer may take the slot of a prompt that has just been read.
+        self.tidy()
         for job in [job for job in self._jobs.values() if job.ended]:
             self._drop(job)
         runs = self._scheduler.plan(self._prefill_tokens)

@@ -3,15 +3,20 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
 from ollama_native.errors import ClosedError, Error
 from ollama_native.events import Cancel, Event, Failed, Sink, Text
 
 log = logging.getLogger(__name__)
+
+TIDY_EVERY_S = 0.005
+LAST_TIDYING_S = 1.0
+"""The longest that closing waits for it."""
 
 
 @dataclass(eq=False)
@@ -55,6 +60,10 @@ class Stepper(Protocol[_Job]):
 
     def step(self) -> None:
         """Raises `BatchError` if only some of its jobs are lost."""
+
+    def tidy(self) -> bool:
+        """Do a little of the work that no request waits for. True if some is left."""
+        return False
 
     def interrupt(self) -> None:
         """Make the running step fail soon. Called from another thread, and only when closing."""
@@ -103,11 +112,17 @@ class Engine(Generic[_Job]):
                     lost = error.jobs if isinstance(error, BatchError) else stepper.jobs()
                     _fail(lost, Error(f"the model failed: {error}"))
         _fail(stepper.jobs(), ClosedError("the model was closed before the request finished"))
+        deadline = time.monotonic() + LAST_TIDYING_S
+        while stepper.tidy() and time.monotonic() < deadline:
+            time.sleep(TIDY_EVERY_S)
 
     def _take_jobs(self, stepper: Stepper[_Job]) -> bool:
         """Sleeps while there is nothing to do. False once closed."""
         while not self._inbox.empty() or not stepper.jobs():
-            job = self._inbox.get()
+            try:
+                job = self._inbox.get(timeout=TIDY_EVERY_S if self._inbox.empty() and stepper.tidy() else None)
+            except Empty:
+                continue
             if job is None:
                 return False
             stepper.add(job)

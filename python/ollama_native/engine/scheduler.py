@@ -11,6 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ollama_native.engine.cache import PrefixCache, Slot
+from ollama_native.engine.saved.restoring import Restorer
 from ollama_native.engine.sequence import Sequence, common_length
 
 HEADROOM_CELLS = 16
@@ -40,8 +41,9 @@ class _Fork(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, cache: PrefixCache, num_batch: int) -> None:
+    def __init__(self, cache: PrefixCache, num_batch: int, restorer: Restorer | None = None) -> None:
         self._cache = cache
+        self._restorer = restorer
         self._num_batch = num_batch
         self._waiting: deque[Sequence] = deque()
         self._running: dict[Sequence, Slot] = {}  # oldest first
@@ -54,9 +56,8 @@ class Scheduler:
         self._may_admit = True
 
     def remove(self, sequence: Sequence) -> None:
-        if slot := self._running.pop(sequence, None):
-            self._cache.release(slot)
-            self._stop_leading(sequence)
+        if sequence in self._running:
+            self._release(sequence)
         else:
             self._waiting.remove(sequence)
             self._following.pop(sequence, None)
@@ -69,12 +70,17 @@ class Scheduler:
     def plan(self, prefill_tokens: Callable[[int], int]) -> list[Run]:
         """The next step: a token for each sequence that is decoding, and a share of the prompts being read.
 
-        `prefill_tokens` gives the size of that share from the position of the deepest of them.
+        `prefill_tokens` gives the size of that share from the position of the deepest of them. A sequence that is being
+        restored from the disk has no part in the step.
         """
         if self._may_admit:
             self._admit()
+        if self._restorer:
+            self._restorer.advance()
         runs, reading = [], []
         for sequence, slot in self._running.items():
+            if self._restorer and sequence in self._restorer:
+                continue
             if len(sequence.tokens) == (position := len(slot.tokens)) + 1:
                 runs.append(Run(sequence, slot, position, sequence.tokens[position:], True))
             else:
@@ -107,9 +113,7 @@ class Scheduler:
             return True
         if len(self._running) < 2:
             return False
-        sequence, slot = self._running.popitem()
-        self._cache.release(slot)
-        self._stop_leading(sequence)
+        self._release(sequence := next(reversed(self._running)))
         self._waiting.appendleft(sequence)
         self._may_admit = False
         return True
@@ -139,6 +143,14 @@ class Scheduler:
                 return
             self._waiting.remove(sequence)
             self._running[sequence] = slot
+            if self._restorer:
+                self._restorer.begin(sequence, slot)
+
+    def _release(self, sequence: Sequence) -> None:
+        if self._restorer:
+            self._restorer.end(sequence)
+        self._cache.release(self._running.pop(sequence))
+        self._stop_leading(sequence)
 
     def _fork(self, sequence: Sequence) -> _Fork | None:
         """The longest prefix that a running sequence has yet to read, if it is worth waiting for."""

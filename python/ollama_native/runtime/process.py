@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections import deque
@@ -88,9 +89,11 @@ class ChildProcess:
         """Fail the unfinished requests and let the child tidy up and exit by itself."""
         self._fail(ClosedError("the model was closed"))
 
-    def stop(self) -> None:
-        """Fail the unfinished requests, and return once the child's memory is free."""
+    def stop(self, grace_s: float = 0) -> None:
+        """Fail the unfinished requests, and return once the child's memory is free. It may tidy up for `grace_s`."""
         self.hang_up()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(grace_s)
         self._process.kill()
         self._process.wait()
 

@@ -12,7 +12,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ollama_native import machine
+from ollama_native import machine, settings
 from ollama_native.errors import Error
 from ollama_native.estimate import Estimate, MakeRoom
 from ollama_native.events import Cancel, Host, Sink
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 _WATCH_S = 1.0
+_SAVING_S = 1.5
+"""For the last blocks of a saved prompt. A worker that has none to write exits at once."""
 
 
 def load_here(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.check) -> Host:
@@ -128,4 +130,5 @@ class Worker:
 
     def _start(self, build: Callable[[], Host] | Asking) -> None:
         self._process = ChildProcess(build, self._loop)
-        self._stop = weakref.finalize(self, self._process.stop)  # It also runs when the interpreter exits.
+        grace_s = _SAVING_S if settings.flag(settings.PROMPT_CACHE) else 0
+        self._stop = weakref.finalize(self, self._process.stop, grace_s)  # It also runs when the interpreter exits.

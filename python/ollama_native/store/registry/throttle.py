@@ -1,6 +1,5 @@
 """The limit on the rate of downloads, which all pulls of a process share."""
 
-import re
 import threading
 import time
 
@@ -9,7 +8,6 @@ from ollama_native.errors import InvalidRequestError
 
 VARIABLE = "OLLAMA_NATIVE_DOWNLOAD_RATE"
 
-_RATE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([kmg])(i?))?(?-i:B)?(?:/s)?", re.ASCII | re.IGNORECASE)
 # Time that a late reader may make up for. Without it, each overlong sleep would lower the rate.
 _CREDIT_S = 0.05
 
@@ -17,12 +15,10 @@ _CREDIT_S = 0.05
 def configured_rate() -> float:
     """In bytes a second. Zero is no limit."""
     text = settings.text(VARIABLE) or "0"
-    rate = _RATE.fullmatch(text)
-    if not rate:
+    rate = settings.size_bytes(text.removesuffix("/s").removesuffix("/S"))
+    if rate is None:
         raise InvalidRequestError(f"{VARIABLE} is {text!r:.40}; give bytes a second, as in 500K, 10MB or 1.5MiB")
-    number, prefix, binary = rate.groups()
-    power = " kmg".index(prefix.lower()) if prefix else 0
-    return float(number) * (1024.0 if binary else 1000.0) ** power
+    return rate
 
 
 class Throttle:
