@@ -32,10 +32,13 @@ class Tokenizer:
         return [*prefix, *tokens, *self.suffix]
 
     def encode_bare(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
-        """Tokens for `(text, literal)` pieces. A control token spelled out in a literal piece stays plain text."""
-        if any(literal and self.special_pattern.search(text) for text, literal in pieces):
-            return self._encode_apart(pieces)
-        return self._encode("".join(text for text, _ in pieces), parse_special=True)
+        """Tokens for `(text, literal)` pieces. A control token that starts in a literal piece stays plain text."""
+        text = "".join(text for text, _ in pieces)
+        if any(literal for _, literal in pieces):
+            is_literal = b"".join(bytes([literal]) * len(text) for text, literal in pieces)
+            if any(is_literal[match.start()] for match in self.special_pattern.finditer(text)):
+                return self._encode_apart(text, is_literal)
+        return self._encode(text, parse_special=True)
 
     def unwrap(self, tokens: list[int]) -> list[int]:
         """Without those that `encode` puts around a text."""
@@ -82,15 +85,13 @@ class Tokenizer:
         except (RuntimeError, ValueError) as error:
             raise InvalidRequestError(f"the text cannot be tokenised: {error}") from None
 
-    def _encode_apart(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
+    def _encode_apart(self, text: str, is_literal: bytes) -> list[int]:
         """Cuts only at the template's own control tokens, since a cut anywhere else could change the tokens."""
-        text = "".join(text for text, _ in pieces)
-        is_literal = b"".join(bytes([literal]) * len(text) for text, literal in pieces)
         tokens: list[int] = []
         done = 0
         for match in self.special_pattern.finditer(text):
-            # A template may build one around a role's name, which counts as literal.
             token = self._control_tokens[match.group()]
+            # A template may build one around a role's name, which counts as literal.
             if not is_literal[match.start()]:
                 tokens += [*self._encode(text[done : match.start()], parse_special=False), token]
                 done = match.end()

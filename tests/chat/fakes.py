@@ -1,5 +1,7 @@
 """Stand-ins for the native tokenizer and Jinja engine."""
 
+from ollama_native.chat.layout import Layout
+from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.errors import InvalidRequestError
 
 
@@ -19,9 +21,10 @@ class CharacterTokenizer:
         return "".join(map(chr, tokens))
 
 
-def jinja(messages, think):
+def jinja(messages, tools, think):
     pieces = [piece for m in messages for piece in [(f"[{m.role}]", False), (m.content, m.role == "user")]]
     return [*pieces, ("[think]" if think else "[go]", False)]
 
 
 jinja.source = "{{ messages }}"
+jinja.layout = lambda: Layout(jinja, Tagged())

@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -5,17 +6,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_native.chat.prompt import Prompt, PromptBuilder
+from ollama_native.chat.layouts import Layouts
+from ollama_native.chat.prompt import PromptBuilder
 from ollama_native.errors import InvalidRequestError
-from ollama_native.request import Preset, Request
+from ollama_native.request import Message, Preset, Request, ToolCall, ToolChoice
 from tests.chat.fakes import CharacterTokenizer, jinja
 from tests.chat.prompt_cases import AGENT, CLOCK, INFILL, LEGACY, PROMPTS, THINKING, TURNS, chat, conversation, generate
 
 WORDS = "{{ range .Messages }}{{ .Content }} {{ end }}"
 
 
+def builder(tokenizer, jinja=None, architecture="llama"):
+    return PromptBuilder(tokenizer, Layouts(jinja, re.compile("<user>|<s>"), architecture))
+
+
 def build(request, max_tokens=4096, jinja=None):
-    return PromptBuilder(CharacterTokenizer(), jinja).build(request, max_tokens)
+    return builder(CharacterTokenizer(), jinja).build(request, max_tokens)
+
+
+def literal_starts(request):
+    """The text from each literal character on."""
+    tokenizer = CharacterTokenizer()
+    builder(tokenizer).build(request, 4096)
+    (pieces,) = tokenizer.encoded
+    return ["".join(text for text, _ in pieces[i:]) for i, (_, literal) in enumerate(pieces) if literal]
 
 
 def tokens(text):
@@ -25,7 +39,8 @@ def tokens(text):
 @pytest.mark.parametrize("name", PROMPTS)
 def test_renders_what_ollama_renders(name):
     request, text = PROMPTS[name]
-    assert build(replace(request, render_only=True)) == Prompt(list(tokens(text)), text, 0)
+    prompt = build(request)
+    assert (prompt.tokens, prompt.text, prompt.dropped_tokens) == (list(tokens(text)), text, 0)
 
 
 def test_the_request_beats_the_preset_which_beats_jinja():
@@ -41,11 +56,11 @@ def test_jinja_gets_the_preset():
 
 @pytest.mark.parametrize("template", ["", "{{ .Prompt }}\n"])
 def test_a_renderer_gives_way_to_jinja_or_is_named(template):
-    request = Request("U", preset=Preset(template, renderer="qwen3-coder"))
+    request = Request("U", preset=Preset(template, renderer="cogito"))
     assert build(request, jinja=jinja).text == "[user]U[go]"
     assert build(replace(request, raw=True)).text == "U"
     assert build(replace(request, template=TURNS)).text == "<user>U"
-    with pytest.raises(InvalidRequestError, match='needs the renderer "qwen3-coder"'):
+    with pytest.raises(InvalidRequestError, match='needs the renderer "cogito"'):
         build(request)
 
 
@@ -61,14 +76,77 @@ def test_a_suffix_goes_to_the_go_template_even_where_jinja_is_chosen(monkeypatch
 
 def test_literal_pieces_reach_the_tokenizer_as_such():
     tokenizer = CharacterTokenizer()
-    PromptBuilder(tokenizer, jinja).build(generate("", context=tokens("<s>")), 100)
+    builder(tokenizer, jinja).build(generate("", context=tokens("<s>")), 100)
     assert tokenizer.encoded == [[("<s>", False), ("[user]", False), ("U", True), ("[go]", False)]]
 
 
 def test_a_raw_prompt_is_untouched_and_may_hold_special_tokens():
     tokenizer = CharacterTokenizer()
-    PromptBuilder(tokenizer, jinja).build(replace(generate("{{ broken", "S0", raw=True), prompt="<s> a "), 2)
+    builder(tokenizer, jinja).build(replace(generate("{{ broken", "S0", raw=True), prompt="<s> a "), 2)
     assert tokenizer.encoded == [[("<s> a ", False)]]
+
+
+def test_special_tokens_in_what_users_and_tools_wrote_are_literal():
+    messages = (Message("system", "<s>"), Message("user", "a<user>b\U000f0000"), Message("tool", "<s>"))
+    request = Request(messages=messages, preset=Preset(TURNS))
+    assert build(request).text == "<system><s><user>a<user>b\U000f0000<tool><s>"
+    assert literal_starts(request) == ["<user>b\U000f0000<tool><s>", "<s>"]
+
+
+def test_whoever_writes_the_whole_prompt_may_use_special_tokens():
+    assert literal_starts(Request("<s>", preset=Preset(TURNS))) == []
+    assert literal_starts(Request(messages=(Message("user", "<s>"),))) == []
+
+
+def test_thinking_is_on_unless_the_model_cannot_think():
+    assert build(chat(THINKING, "U")).expected.think is True
+    assert build(chat(THINKING, "U", think="low")).expected.think == "low"
+    assert not build(chat(THINKING, "U", think=False)).expected.think
+    assert not build(chat(TURNS, "U", think=False)).expected.think
+    assert not build(chat(TURNS, "U", think=True, think_if_able=True)).expected.think
+
+
+def test_qwen3_does_not_see_the_thinking_that_earlier_turns_hold():
+    messages = tuple(Message(role, "<think>T</think>\nX") for role in ("user", "assistant", "user", "assistant"))
+    request = Request(messages=messages, preset=Preset(WORDS))
+    assert builder(CharacterTokenizer(), architecture="qwen3").build(request, 999).text.count("<think>") == 3
+    assert build(request).text.count("<think>") == 4
+
+
+def test_tools_that_may_not_be_called_are_not_shown():
+    asked = chat(AGENT, "U", tools=(CLOCK,))
+    assert (
+        build(replace(asked, tool_choice=ToolChoice("none"))).text == build(chat(AGENT, "U")).text != build(asked).text
+    )
+
+
+def test_a_result_gets_the_name_of_its_call():
+    call = Message("assistant", tool_calls=(ToolCall("a", {}, "1"), ToolCall("b", {}, "2")))
+    messages = (call, Message("tool", tool_call_id="2"), Message("tool", tool_call_id="1", tool_name="own"))
+    assert (
+        build(Request(messages=messages, template="{{ range .Messages }}{{ .ToolName }},{{ end }}")).text == ",b,own,"
+    )
+
+
+def test_a_jinja_template_with_no_place_for_tools_gets_them_in_its_messages():
+    call = Message("assistant", "So:", tool_calls=(ToolCall("f", {"z": 2**64 + 1, "a": "é"}),))
+    messages = (Message("system", "S"), Message("user", "U"), call, Message("tool", "R"), Message("user", "V"))
+    tools = ({"type": "function", "function": {"name": "f", "parameters": {"$ref": "#/$defs/x"}}},)
+    system, _, rest = build(Request(messages=messages, tools=tools), jinja=jinja).text.partition("[user]")
+    assert system.startswith("[system]S\n\n")
+    assert '"parameters": {"$ref": "#/$defs/x"}' in system
+    assert rest == (
+        'U[assistant]So:\n<tool_call>[{"name": "f", "arguments": {"z": 18446744073709551617, "a": "é"}}]</tool_call>'
+        "[user]<tool_response>R</tool_response>\nV[go]"
+    )
+
+
+def test_an_unknown_parser_gives_way_to_jinja_or_is_named():
+    request = Request(messages=(Message("user", "U"),), preset=Preset(AGENT, parser="ministral"))
+    assert build(request, jinja=jinja).text == build(chat(AGENT, "U")).text
+    assert build(replace(request, tools=(CLOCK,)), jinja=jinja).text.endswith("[user]U[go]")
+    with pytest.raises(InvalidRequestError, match='needs the parser "ministral"'):
+        build(replace(request, tools=(CLOCK,)))
 
 
 def test_a_context_comes_first_and_replaces_the_presets_messages():
@@ -92,10 +170,8 @@ def test_raw_refuses_what_needs_a_template(field):
         (chat(INFILL, "U", suffix="z"), "not with messages"),
         (chat(TURNS, "U", tools=(CLOCK,), render_only=True), "this model does not support tools"),
         (chat(TURNS, "U", think=True, render_only=True), "this model does not support thinking"),
-        (chat("", "U", tools=(CLOCK,), render_only=True), 'this version .* "tools"'),
-        (chat(AGENT, "U", tools=(CLOCK,)), 'this version .* does not support tools; leave out "tools"'),
-        (chat(THINKING, "U", think="high"), 'this version .* does not support thinking; leave out "think"'),
-        (generate("", raw=True, think=True), 'this version .* "think"'),
+        (generate(AGENT, raw=True, tools=(CLOCK,)), "this model does not support tools"),
+        (generate("", raw=True, think=True), "this model does not support thinking"),
         (generate(TURNS, images=(b"png",), render_only=True), 'this version .* "images"'),
         (generate("", template="\n{{ .Prompt"), "template error: line 2: unclosed action"),
         (generate("", context=(-1,)), "no token has the id -1"),
@@ -116,6 +192,9 @@ def test_what_cannot_be_honoured_is_refused(asked, reason):
         ("S1 U1 A1 U2 A2 U3", 1, "S1 U3"),
         ("U1 A1 S1 U2 A2 U3", 6, "S1 U3"),
         ("U1 A1 T1 A2 U2 A3 T2", 1, "U2 A3 T2"),
+        ("S1 U1 A1 T1 A2 T2 A3 T3", 18, "S1 U1 A2 T2 A3 T3"),
+        ("U1 A1 U2 A2 T1 A3 T2 T3", 1, "U2 A3 T2 T3"),
+        ("U1 A1 T1 A2", 1, "U1 A1 T1 A2"),
         ("U1 A1 U2 A2", 3, "U2 A2"),
         ("U1 A1 U2 S1", 3, "U2 S1"),
         ("A1 U1", 3, "U1"),
@@ -140,7 +219,7 @@ def test_a_long_history_keeps_its_system_message_and_newest_turns(template):
     assert prompt.dropped_tokens == len(whole.tokens) - len(prompt.tokens)
 
 
-@given(st.lists(st.sampled_from("SUUAAT"), min_size=1, max_size=14), st.integers(1, 60))
+@given(st.lists(st.sampled_from("SUUAA"), min_size=1, max_size=14), st.integers(1, 60))
 def test_the_cut_is_the_first_that_fits(roles, max_tokens):
     words = [f"{role}{index}" for index, role in enumerate(roles)]
     starts = [0, *(index for index, role in enumerate(roles) if role == "U")]
@@ -152,7 +231,7 @@ def test_the_cut_is_the_first_that_fits(roles, max_tokens):
 
 def test_the_cut_is_found_in_few_renders():
     tokenizer = CharacterTokenizer()
-    prompt = PromptBuilder(tokenizer, None).build(chat(WORDS, "U A " * 1000 + "U"), 402)
+    prompt = builder(tokenizer).build(chat(WORDS, "U A " * 1000 + "U"), 402)
     assert prompt.text == "U A " * 100 + "U "
     assert len(tokenizer.encoded) <= 11
 
@@ -167,8 +246,8 @@ def test_without_truncate_nothing_is_dropped():
 
 
 def test_threads_can_share_a_builder():
-    builder = PromptBuilder(CharacterTokenizer(), None)
+    shared = builder(CharacterTokenizer())
     requests = [chat([AGENT, LEGACY][n % 2], conversation(f"U{n} A{n} " * 40 + "U")) for n in range(32)]
     with ThreadPoolExecutor(8) as pool:
-        prompts = list(pool.map(lambda request: builder.build(request, 200), requests))
+        prompts = list(pool.map(lambda request: shared.build(request, 200), requests))
     assert prompts == [build(request, 200) for request in requests]
