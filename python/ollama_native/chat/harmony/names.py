@@ -1,13 +1,41 @@
 """What tools are called in a prompt, which declares them as TypeScript types, and in a reply."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import chain, count
+from typing import Any
 
 from ollama_native.chat.reply.syntax import Expected, Tool
 
-BUILT_IN = ("browser.search", "browser.open", "browser.find", "python")
 _NOTES = {"title", "description", "default", "examples"}
+
+
+def _arguments(*required: str, **types: str | list[str]) -> dict[str, Any]:
+    properties = {name: {"type": kind} for name, kind in types.items()}
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+BUILT_IN = {
+    "browser.search": _arguments("query", query="string", topn="integer", source="string"),
+    "browser.open": _arguments(
+        id=["integer", "string"],
+        cursor="integer",
+        loc="integer",
+        num_lines="integer",
+        view_source="boolean",
+        source="string",
+    ),
+    "browser.find": _arguments("pattern", pattern="string", cursor="integer"),
+    "python": _arguments("code", code="string"),
+}
+"""The tools that the model was trained with, and the arguments that it knows them by."""
+
+
+def parameters_of(name: str, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Clients declare a built-in tool by its name alone."""
+    is_bare = not any(given.get(keyword) for keyword in given.keys() - _NOTES - {"type"})
+    return BUILT_IN.get(name, given) if is_bare else given
 
 
 def identifiers(names: Iterable[str], former: Iterable[str] = ()) -> dict[str, str]:
@@ -28,9 +56,9 @@ def recipients(expected: Expected) -> list[tuple[Tool, tuple[str, ...]]]:
     """Each tool that may be called, with what may follow `to=` for it."""
     declared = [tool["function"]["name"] for tool in expected.declared]
     spelled = identifiers(declared or [tool.name for tool in expected.tools])
+    tools = (replace(tool, parameters=parameters_of(tool.name, tool.parameters)) for tool in expected.tools)
     return [
-        (tool, (f"functions.{spelled[tool.name]}", *([tool.name] if tool.name in BUILT_IN else [])))
-        for tool in expected.tools
+        (tool, (f"functions.{spelled[tool.name]}", *([tool.name] if tool.name in BUILT_IN else []))) for tool in tools
     ]
 
 

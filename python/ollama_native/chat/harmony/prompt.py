@@ -1,13 +1,14 @@
 """A conversation put in the form that Harmony templates can show, and its last turn left open."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 from ollama_native.chat.harmony.markers import ANALYSIS, ASSISTANT, CALL, CHANNEL, COMMENTARY, END, FINAL, MESSAGE
-from ollama_native.chat.harmony.names import BUILT_IN, identifiers
+from ollama_native.chat.harmony.names import BUILT_IN, identifiers, parameters_of
 from ollama_native.chat.layout import Piece, PieceRenderer, Tools
 from ollama_native.request import Message, Think, ToolCall
 
@@ -21,10 +22,7 @@ class Prompts:
 
     def __call__(self, messages: Sequence[Message], tools: Tools, think: Think) -> list[Piece]:
         spell = self._spelling(messages, tools)
-        declared = [
-            {**tool, "function": {"description": "", **tool["function"], "name": spell(tool["function"]["name"])}}
-            for tool in tools
-        ]
+        declared = [{**tool, "function": _declared(tool["function"], spell)} for tool in tools]
         history = [_renamed(message, spell) for message in _paired(_instructions_first(messages))]
         # Templates do not agree on a last turn of the assistant, so it is written here.
         begun: list[Message] = []
@@ -42,9 +40,15 @@ class Prompts:
     @cached_property
     def _knows_built_in(self) -> bool:
         """If not, the template would declare them among the functions, where they need identifiers like any other."""
-        tool = {"type": "function", "function": {"name": BUILT_IN[0], "description": "", "parameters": {}}}
+        tool = {"type": "function", "function": {"name": "browser.search", "description": "", "parameters": {}}}
         pieces = self._render([Message("user", "?")], [tool], "medium")
         return "namespace browser" in "".join(text for text, _ in pieces)
+
+
+def _declared(function: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
+    """The vendor's template fails without a description."""
+    parameters = parameters_of(function["name"], function.get("parameters", {}))
+    return {"description": "", **function, "name": spell(function["name"]), "parameters": parameters}
 
 
 def _instructions_first(messages: Sequence[Message]) -> list[Message]:

@@ -1,6 +1,5 @@
 """Sorts the messages of a Harmony reply, as they arrive, into thinking, content and calls."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +17,7 @@ from ollama_native.chat.harmony.markers import (
     beginning,
 )
 from ollama_native.chat.harmony.names import code_parameter, recipients
+from ollama_native.chat.reply.cursor import decode
 from ollama_native.chat.reply.scanning import held_back
 from ollama_native.chat.reply.syntax import Expected, Tool
 from ollama_native.events import Text
@@ -34,8 +34,9 @@ _LONGEST_HEADER = 256
 class HarmonyReader:
     def __init__(self, expected: Expected) -> None:
         # Models leave out the namespace at times, or guess the name that a tool was given.
-        self._tools = {prefix + tool.name: tool for tool in expected.tools for prefix in ("", "functions.")}
-        self._tools |= {name: tool for tool, names in recipients(expected) for name in names}
+        offered = recipients(expected)
+        self._tools = {prefix + tool.name: tool for tool, _ in offered for prefix in ("", "functions.")}
+        self._tools |= {name: tool for tool, names in offered for name in names}
         self._header_limit = _LONGEST_HEADER + max(map(len, self._tools), default=0)
         self._has_format = expected.format is not None and not expected.must_call
         self._held = ""
@@ -46,10 +47,10 @@ class HarmonyReader:
     def feed(self, text: str) -> list[Text]:
         return [part for part in self._read(self._held + text) if part != Text()]
 
-    def finish(self) -> list[Text]:
+    def finish(self, *, cut: bool = False) -> list[Text]:
         held, self._held = self._held, ""
         if self._body:
-            parts = [self._body.take(held), self._body.close()]
+            parts = [self._body.take(held), self._body.close(cut=cut)]
         else:
             parts = [] if _is_cut_header(held.lstrip()) else [Text(held)]
         return [part for part in parts if part != Text()]
@@ -107,7 +108,7 @@ class _Body:
         """Whether an end marker at this point is one."""
         return True
 
-    def close(self) -> Text:
+    def close(self, *, cut: bool = False) -> Text:
         return Text()
 
 
@@ -143,23 +144,22 @@ class _Call(_Body):
         self._counted = len(self._parts)
         return not (self._quotes % 2 and self._parts[0].lstrip().startswith("{"))
 
-    def close(self) -> Text:
+    def close(self, *, cut: bool = False) -> Text:
         body = "".join(self._parts)
-        if self._tool and (arguments := _arguments(body.strip(), self._tool)) is not None:
+        if self._tool and (arguments := _arguments(body.strip(), self._tool, cut=cut)) is not None:
             return Text(tool_calls=(ToolCall(self._tool.name, arguments),))
         return Text(self._header + body)
 
 
-def _arguments(body: str, tool: Tool) -> dict[str, Any] | None:
+def _arguments(body: str, tool: Tool, *, cut: bool) -> dict[str, Any] | None:
     if not body.startswith("{"):
+        # Code, unlike JSON, does not show that it is incomplete.
         parameter = code_parameter(tool)
-        return {parameter: body} if parameter and body else None
+        return {parameter: body} if parameter and body and not cut else None
     try:
-        arguments: dict[str, Any] = json.loads(body)
-        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
+        return dict(decode(body))
+    except ValueError:
         return None
-    return arguments
 
 
 def _is_cut_header(text: str) -> bool:
