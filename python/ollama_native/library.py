@@ -9,40 +9,43 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ollama_native.errors import InvalidRequestError
-from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Ranked, Text
+from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Ranked, Text, joined
 from ollama_native.options import LoadOptions, check
 from ollama_native.progress import terminal_progress
 from ollama_native.request import (
     EmbedRequest,
-    Message,
     ModelInfo,
     ModelSpec,
     Question,
     Request,
     RerankRequest,
+    ToolCall,
     check_format,
+    check_think,
 )
 from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.worker import Worker, load_here
 from ollama_native.store.locating import locate
 from ollama_native.store.store import Store
 from ollama_native.streams import drain, events
+from ollama_native.tools import check_choice, check_tools
+from ollama_native.wire.messages import assistant_message, read_message
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+    from pydantic import BaseModel
 
-_REQUEST_FIELDS: Mapping[str, type] = {"truncate": bool, "shift": bool, "top_logprobs": int}
+_REQUEST_FIELDS: Mapping[str, type] = {"truncate": bool, "shift": bool, "top_logprobs": int, "think_budget": int}
 _PROMPT_FIELDS: Mapping[str, type] = {**_REQUEST_FIELDS, "raw": bool, "system": str, "template": str, "suffix": str}
-_MESSAGE_FIELDS = ("role", "content", "thinking")
 
 
 @dataclass(frozen=True)
 class Reply:
-    """A whole reply, or a piece of a streamed one. Of the pieces, only the last has more than text and logprobs."""
+    """A whole reply, or a piece of a streamed one. Only the last piece has the reason, the counts and the warnings."""
 
     text: str = ""
     logprobs: tuple[Logprob, ...] = ()
@@ -55,9 +58,26 @@ class Reply:
     generated_tokens: int = 0
     prompt_seconds: float = 0.0
     generate_seconds: float = 0.0
+    thinking: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    """Each has a `name`, `arguments`, an `id` and an `index`."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as the next message of its conversation."""
+        return assistant_message(self.text, self.thinking, self.tool_calls)
+
+    @classmethod
+    def join(cls, pieces: Iterable[Reply]) -> Reply:
+        """The pieces of a stream as one reply."""
+        every = [cls(), *pieces]
+        whole = joined(Text(piece.text, piece.logprobs, piece.thinking, piece.tool_calls) for piece in every)
+        return replace(every[-1], **vars(whole))
 
 
 Stream = Generator[Reply, None, None]
+Messages: TypeAlias = "Iterable[Mapping[str, Any] | BaseModel]"
 
 
 class Model:
@@ -106,8 +126,8 @@ class Model:
     def generate(self, prompt: Any, *, stream: bool = False, **options: Any) -> Reply | Stream | list[Reply]:
         """Answer a prompt, or a list of them, which is batched and comes back in order.
 
-        Besides Ollama's options it takes `raw`, `system`, `template`, `suffix`, `format`, `truncate`, `shift` and
-        `top_logprobs`. Closing a stream cancels its request.
+        Besides Ollama's options it takes `raw`, `system`, `template`, `suffix`, `think`, `think_budget`, `format`,
+        `truncate`, `shift` and `top_logprobs`. Closing a stream cancels its request.
         """
         request = self._request(options, _PROMPT_FIELDS)
         if isinstance(prompt, str):
@@ -122,20 +142,23 @@ class Model:
             return [_collect(drain(queue)) for queue in queues]
 
     @overload
-    def chat(
-        self, messages: Iterable[Mapping[str, str]], *, stream: Literal[False] = False, **options: Any
-    ) -> Reply: ...
+    def chat(self, messages: Messages, *, stream: Literal[False] = False, **options: Any) -> Reply: ...
     @overload
-    def chat(self, messages: Iterable[Mapping[str, str]], *, stream: Literal[True], **options: Any) -> Stream: ...
-    def chat(self, messages: Iterable[Mapping[str, str]], *, stream: bool = False, **options: Any) -> Reply | Stream:
+    def chat(self, messages: Messages, *, stream: Literal[True], **options: Any) -> Stream: ...
+    def chat(self, messages: Messages, *, stream: bool = False, **options: Any) -> Reply | Stream:
         """Answer a conversation of `{"role": ..., "content": ...}`. A last message of the assistant is continued.
 
-        Besides Ollama's options it takes `format`, `truncate`, `shift` and `top_logprobs`.
+        Besides Ollama's options it takes `tools` (schemas or functions, which it never runs), `tool_choice`,
+        `parallel_tool_calls`, `think`, `think_budget`, `format`, `truncate`, `shift` and `top_logprobs`.
         """
-        history = tuple(map(_message, messages))
+        history = tuple(map(read_message, messages))
         if not history:
             raise InvalidRequestError("messages is empty")
-        return self._reply(replace(self._request(options, _REQUEST_FIELDS), messages=history), stream=stream)
+        tools = _tools(options.pop("tools", None))
+        parallel = _take(options, {"parallel_tool_calls": bool}).get("parallel_tool_calls", True)
+        choice = check_choice(options.pop("tool_choice", None), tools, parallel=parallel)
+        request = replace(self._request(options, _REQUEST_FIELDS), messages=history, tools=tools, tool_choice=choice)
+        return self._reply(request, stream=stream)
 
     def embed(
         self, texts: str | Iterable[str], *, truncate: bool = True, dimensions: int | None = None
@@ -180,10 +203,10 @@ class Model:
         return answer.value
 
     def _request(self, arguments: dict[str, Any], kinds: Mapping[str, type]) -> Request:
-        fields = {name: value for name in kinds if (value := arguments.pop(name, None)) is not None}
-        for name, value in fields.items():
-            if type(value) is not kinds[name]:
-                raise InvalidRequestError(f"{name} must be of type {kinds[name].__name__}, not {value!r:.60}")
+        fields = _take(arguments, kinds)
+        if fields.get("think_budget", 0) < 0:
+            raise InvalidRequestError(f"think_budget is a number of tokens, and cannot be {fields['think_budget']}")
+        fields["think"] = check_think(arguments.pop("think", None))
         fields["format"] = check_format(arguments.pop("format", None))
         options = check(arguments, strict=True)
         for name in options.keys() & vars(LoadOptions()).keys():
@@ -197,19 +220,37 @@ class Model:
             return _collect(source)
 
 
+def _take(arguments: dict[str, Any], kinds: Mapping[str, type]) -> dict[str, Any]:
+    fields = {name: value for name in kinds if (value := arguments.pop(name, None)) is not None}
+    for name, value in fields.items():
+        if type(value) is not kinds[name]:
+            raise InvalidRequestError(f"{name} must be of type {kinds[name].__name__}, not {value!r:.60}")
+    return fields
+
+
+def _tools(tools: object) -> tuple[dict[str, Any], ...]:
+    if tools is None:
+        return ()
+    # Only here, since pydantic is slow to import.
+    from ollama_native.wire.arguments import as_body
+
+    listed = as_body({"tools": tools})["tools"]
+    if not isinstance(listed, list):
+        raise InvalidRequestError(f"tools must be a list of schemas or functions, not {tools!r:.60}")
+    return check_tools(listed)
+
+
 def _pieces(source: Generator[Event, None, None]) -> Stream:
     with closing(source):
         for event in source:
-            yield Reply(event.text, event.logprobs) if isinstance(event, Text) else _collect([event])
+            yield Reply(**vars(event)) if isinstance(event, Text) else _collect([event])
 
 
 def _collect(source: Iterable[Event]) -> Reply:
     *before, done = source
     assert isinstance(done, Done)
-    texts = [event for event in before if isinstance(event, Text)]
     return Reply(
-        text="".join(event.text for event in texts),
-        logprobs=tuple(logprob for event in texts for logprob in event.logprobs),
+        **vars(joined(before)),
         done_reason=done.reason,
         prompt_tokens=done.prompt_tokens,
         cached_tokens=done.cached_tokens,
@@ -217,6 +258,7 @@ def _collect(source: Iterable[Event]) -> Reply:
         generated_tokens=done.generated_tokens,
         prompt_seconds=done.prompt_ns / 1e9,
         generate_seconds=done.generate_ns / 1e9,
+        warnings=done.warnings,
     )
 
 
@@ -232,14 +274,3 @@ def _strings(name: str, values: Any) -> tuple[str, ...]:
         if not isinstance(item, str):
             raise InvalidRequestError(f"{name} must be a string or a list of strings, but holds {item!r:.60}")
     return items
-
-
-def _message(fields: Any) -> Message:
-    if not isinstance(fields, Mapping) or "role" not in fields:
-        raise InvalidRequestError(f'a message must be a mapping with "role" and "content", not {fields!r:.60}')
-    for name, value in fields.items():
-        if name not in _MESSAGE_FIELDS:
-            raise InvalidRequestError(f'unknown message field "{name}"; the fields are {", ".join(_MESSAGE_FIELDS)}')
-        if not isinstance(value, str):
-            raise InvalidRequestError(f'a message\'s "{name}" must be a string, not {value!r:.60}')
-    return Message(fields["role"].lower(), fields.get("content", ""), fields.get("thinking", ""))

@@ -1,5 +1,7 @@
 """Where we take more, or keep more, than the `ollama` package."""
 
+import json
+import re
 from enum import Enum
 from typing import Any, Literal
 
@@ -30,6 +32,20 @@ def test_options_and_schemas_keep_what_their_types_do_not_list():
     schema = {"type": "object", "additionalProperties": False, "properties": {"x": {"$ref": "#/$defs/X", "minimum": 1}}}
     assert parameters_of(Tool(function={"parameters": schema})) == schema
     assert parameters_of({"function": {"parameters": schema}}) == schema
+
+
+def test_a_schema_keeps_its_order_its_nulls_and_its_digits():
+    properties = {"z": {"maximum": 2**70, "type": "integer"}, "a": {"const": None}}
+    tool = {"function": {"parameters": {"properties": properties, "type": "object"}, "name": "f"}, "type": "function"}
+    assert json.dumps(as_body({"tools": [tool]})["tools"]) == json.dumps([tool])
+    assert [*parameters_of(Tool(**tool))["properties"].items()] == [*properties.items()]
+    assert as_body({"tools": [Tool(function={"strict": True})]})["tools"][0]["function"] == {"strict": True}
+
+
+def test_a_pattern_is_sent_as_text_unless_its_flags_would_be_lost():
+    assert as_body({"format": re.compile("(?i)a")}) == {"format": {"type": "regex", "pattern": "(?i)a"}}
+    with pytest.raises(InvalidRequestError, match="write the flags"):
+        as_body({"format": re.compile("a", re.IGNORECASE)})
 
 
 def test_a_function_keeps_the_detail_of_its_types():

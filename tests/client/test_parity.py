@@ -20,7 +20,9 @@ from ollama_native.client.address import base_url
 METHODS = [name for name in dir(ollama.Client) if not name.startswith("_")]
 FUNCTIONS = [name for name, value in vars(ollama).items() if inspect.ismethod(value)]
 TYPES = [name for name in ollama.__all__ if hasattr(getattr(ollama, name), "model_fields")]
-ADDED_FIELDS = {"peak_memory", "prompt_eval_cached_count", "prompt_truncated_count"}
+ADDED_FIELDS = {"peak_memory", "prompt_eval_cached_count", "prompt_truncated_count", "warnings"}
+ADDED_FIELDS |= {"id", "index", "tool_call_id", "strict"}
+ADDED_KEYWORDS = {"tool_choice", "parallel_tool_calls"}
 
 DETAILS = {"format": "gguf", "family": "llama", "families": ["llama"], "parameter_size": "1B"}
 STORED = {"name": "m", "model": "m", "size": 5, "digest": "ab", "details": DETAILS}
@@ -43,7 +45,8 @@ SAMPLES = {
 
 
 def parameters(function):
-    return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+    every = inspect.signature(function).parameters.values()
+    return [(p.name, p.kind, p.default) for p in every if p.name not in ADDED_KEYWORDS or p.kind != p.KEYWORD_ONLY]
 
 
 def test_every_name_is_here():
@@ -128,12 +131,19 @@ def assert_reads_alike(ours, theirs):
         assert (ours, type(ours)) == (theirs, type(theirs))
 
 
+def without_additions(value):
+    if isinstance(value, dict):
+        return {key: without_additions(item) for key, item in value.items() if key not in ADDED_FIELDS}
+    return [without_additions(item) for item in value] if isinstance(value, list) else value
+
+
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_value_reads_the_same(name):
     ours, theirs = (getattr(package, name)(**SAMPLES[name]) for package in (ollama_native, ollama))
     assert_reads_alike(ours, theirs)
-    assert ours.model_dump(exclude=ADDED_FIELDS) == theirs.model_dump()
-    assert json.loads(ours.model_dump_json(exclude_none=True)) == json.loads(theirs.model_dump_json(exclude_none=True))
+    assert without_additions(ours.model_dump()) == theirs.model_dump()
+    dumps = [json.loads(value.model_dump_json(exclude_none=True)) for value in (ours, theirs)]
+    assert without_additions(dumps[0]) == dumps[1]
 
 
 @pytest.mark.parametrize("text", ["plain", '{"error": "inner"}', '{"other": 1}', ""])

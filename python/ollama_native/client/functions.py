@@ -1,6 +1,7 @@
 """Each of a client's functions, once for both clients: its arguments, its route and the type of its reply."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -20,6 +21,8 @@ Source: TypeAlias = str | os.PathLike[str]
 """A model's name or, with no host, its path."""
 Images: TypeAlias = Sequence[str | bytes | os.PathLike[str] | BaseModel]
 Tools: TypeAlias = Sequence[Fields | Callable[..., Any]]
+Format: TypeAlias = str | Mapping[str, Any] | re.Pattern[str] | Sequence[str]
+"""A JSON schema or "json", a regular expression, or choices."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,11 @@ def chat(
     think: bool | str | None = None,
     logprobs: bool | None = None,
     top_logprobs: int | None = None,
-    format: str | Mapping[str, Any] | None = None,
+    format: Format | None = None,
     options: Fields | None = None,
     keep_alive: float | str | None = None,
+    tool_choice: str | Mapping[str, Any] | None = None,
+    parallel_tool_calls: bool | None = None,
 ) -> Ask[responses.ChatResponse]:
     """Answer a conversation, whole or as a stream of parts. With no messages, only load the model."""
     return Ask("chat", locals(), responses.ChatResponse.model_validate)
@@ -59,7 +64,7 @@ def generate(
     logprobs: bool | None = None,
     top_logprobs: int | None = None,
     raw: bool | None = None,
-    format: str | Mapping[str, Any] | None = None,
+    format: Format | None = None,
     images: Images | None = None,
     options: Fields | None = None,
     keep_alive: float | str | None = None,

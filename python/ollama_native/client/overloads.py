@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol, TypedDict, TypeVar, overload
 
 from typing_extensions import Unpack
 
-from ollama_native.client.functions import Fields, Images, Source, Tools
+from ollama_native.client.functions import Fields, Format, Images, Source, Tools
 
 Whole = TypeVar("Whole", covariant=True)
 Parts = TypeVar("Parts", covariant=True)
@@ -15,13 +15,15 @@ class _TextKeywords(TypedDict, total=False):
     think: bool | str | None
     logprobs: bool | None
     top_logprobs: int | None
-    format: str | Mapping[str, Any] | None
+    format: Format | None
     options: Fields | None
     keep_alive: float | str | None
 
 
 class _ChatKeywords(_TextKeywords, total=False):
     tools: Tools | None
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
 
 
 class _GenerateKeywords(_TextKeywords, total=False):

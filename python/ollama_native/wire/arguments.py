@@ -1,12 +1,14 @@
 """Python arguments as the JSON that the `ollama` package would send for them."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel
 
+from ollama_native.request import check_format
 from ollama_native.wire.function_tools import as_tool
 from ollama_native.wire.images import ImageSource, as_base64
 
@@ -16,6 +18,9 @@ def as_body(arguments: Mapping[str, Any]) -> dict[str, Any]:
     body = {name.rstrip("_"): _plain(value) for name, value in arguments.items() if value is not None}
     if isinstance(body.get("tools"), list):
         body["tools"] = [as_tool(tool) if callable(tool) else _with_types(tool) for tool in body["tools"]]
+    if isinstance(pattern := body.get("format"), re.Pattern):
+        check_format(pattern)
+        body["format"] = {"type": "regex", "pattern": pattern.pattern}
     if isinstance(body.get("model"), os.PathLike):
         body["model"] = os.fspath(body["model"])
     return body
@@ -43,7 +48,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         # Not `model_dump`, which would read an image's file.
         aliases = {name: field.alias for name, field in type(value).model_fields.items()}
-        return {aliases.get(name) or name: _plain(item) for name, item in value if item is not None}
+        # A schema's own keywords may be null, as `const` and `default` often are.
+        given = ((name, item) for name, item in value if item is not None or name not in aliases)
+        return {aliases.get(name) or name: _plain(item) for name, item in given}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if callable(value):
@@ -59,5 +66,9 @@ def _with_types(tool: Any) -> Any:
         return tool
     function = tool.get("function")
     if isinstance(function, dict) and isinstance(function.get("parameters"), dict):
-        function["parameters"] = {"type": "object", **function["parameters"]}
-    return {"type": "function", **tool}
+        function["parameters"] = _typed(function["parameters"], "object")
+    return _typed(tool, "function")
+
+
+def _typed(fields: dict[str, Any], kind: str) -> dict[str, Any]:
+    return fields if "type" in fields else {"type": kind, **fields}

@@ -94,8 +94,11 @@ class Message(Record):
         class Function(Record):
             name: str
             arguments: Mapping[str, Any]
+            index: int | None = None
+            """The call's place among those of its reply."""
 
         function: Function
+        id: str | None = None
 
     role: str
     content: str | None = None
@@ -103,6 +106,7 @@ class Message(Record):
     images: Sequence[AnyImage] | None = None
     tool_name: str | None = None
     tool_calls: Sequence[ToolCall] | None = None
+    tool_call_id: str | None = None
 
 
 class Tool(Record):
@@ -125,6 +129,8 @@ class Tool(Record):
         name: str | None = None
         description: str | None = None
         parameters: Parameters | None = None
+        strict: bool | None = None
+        """Refuse the request, rather than warn, if the schema cannot be enforced."""
 
     type: str | None = "function"
     function: Function | None = None
@@ -159,6 +165,7 @@ class _Response(Record):
 class _TextResponse(_Response):
     prompt_eval_cached_count: int | None = None
     logprobs: Sequence[Logprob] | None = None
+    warnings: Sequence[str] | None = None
 
 
 class GenerateResponse(_TextResponse):
