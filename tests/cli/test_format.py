@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -18,7 +19,13 @@ def test_an_answer_follows_the_format(variants):
 def test_json_that_is_cut_short_gets_a_note(variants):
     result = run("run", "narrow", "--format", "json", "Hi", **variants)
     assert result.stdout.startswith("{")
-    assert "before the JSON was complete" in result.stderr
+    assert "before its format was complete" in result.stderr
+
+
+def test_an_answer_is_one_of_the_choices_or_matches_the_pattern(store, command):
+    assert command("run", "brief", "--format", '["né", "ja"]', "Well?").stdout in ("né\n", "ja\n")
+    pattern = json.dumps({"type": "regex", "pattern": "[0-9]{3}"})
+    assert re.fullmatch(r"\d{3}\n", command("run", "brief", "--format", pattern, "Well?").stdout)
 
 
 def test_every_reply_of_a_chat_follows_the_format(variants):

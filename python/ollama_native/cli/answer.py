@@ -15,13 +15,15 @@ from ollama_native.errors import NetworkError
 from ollama_native.wire import units
 
 _NARROWEST_WRAP = 10
+_GREY = "\x1b[38;5;245m"
 
 
 class Answer:
-    """One reply. After an interruption, `text` holds what was printed of the answer."""
+    """One reply. After an interruption, `text` and `thinking` hold what had come."""
 
     def __init__(self, preferences: Preferences) -> None:
         self.text = ""
+        self.thinking = ""
         self._preferences = preferences
         # A line break within a string would spoil JSON that is copied from the screen.
         wraps = preferences.word_wrap and preferences.format is None and can_draw(sys.stdout)
@@ -49,12 +51,13 @@ class Answer:
         message = part.get("message") or part
         thinking, text = message.get("thinking", ""), message.get("content") or message.get("response", "")
         self.text += text
+        self.thinking += thinking
         if thinking and not self._preferences.hide_thinking:
             spinner.stop()
             if not self._shows_thinking:
                 self._shows_thinking = True
-                self._print("Thinking...\n", faint=True)
-            self._print(thinking, faint=True)
+                self._print("Thinking...\n", grey=True)
+            self._print(thinking, grey=True)
         if text:
             spinner.stop()
             self._end_thinking()
@@ -64,13 +67,13 @@ class Answer:
         if self._shows_thinking:
             self._shows_thinking = False
             self._end_line()
-            self._print("...done thinking.\n\n", faint=True)
+            self._print("...done thinking.\n\n", grey=True)
 
     def _end_line(self) -> None:
         if self._is_line_open:
             self._print("\n")
 
-    def _print(self, text: str, *, faint: bool = False) -> None:
+    def _print(self, text: str, *, grey: bool = False) -> None:
         self._is_line_open = not text.endswith("\n")
         if not can_draw(sys.stdout):
             print_model_text(text, end="")
@@ -78,7 +81,7 @@ class Answer:
         text = harmless(text)
         if self._wrapper and (columns := shutil.get_terminal_size().columns) >= _NARROWEST_WRAP:
             text = self._wrapper.wrap(text, columns)
-        print(f"\x1b[2m{text}\x1b[0m" if faint and not os.environ.get("NO_COLOR") else text, end="", flush=True)
+        print(f"{_GREY}{text}\x1b[0m" if grey and not os.environ.get("NO_COLOR") else text, end="", flush=True)
 
     def _print_notes(self, last: Json) -> None:
         if cut := last.get("prompt_truncated_count"):
@@ -88,8 +91,10 @@ class Answer:
             )
         if last.get("done_reason") == "repetition":
             print_note("the reply was stopped because it kept repeating itself")
-        if last.get("done_reason") == "length" and self._preferences.format is not None:
-            print_note("the reply reached its length limit before the JSON was complete")
+        if last.get("done_reason") == "length" and self.thinking and not self.text:
+            print_note("the reply reached its length limit while the model was still thinking")
+        elif last.get("done_reason") == "length" and self._preferences.format is not None:
+            print_note("the reply reached its length limit before its format was complete")
 
 
 def print_timings(last: Json, backend: str | None) -> None:

@@ -70,7 +70,8 @@ def run(
     ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show timings.")] = False,
     format: Annotated[
-        str, typer.Option("--format", metavar="FORMAT", help="Hold replies to json, or to a JSON schema given as text.")
+        str,
+        typer.Option("--format", metavar="FORMAT", help="Hold replies to json, a JSON schema or a list of choices."),
     ] = "",
     keepalive: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the idle model stays loaded, such as 10m.")
@@ -104,7 +105,7 @@ def run(
 @app.command("start", hidden=True)
 @app.command()
 def serve() -> None:
-    """Serve the Ollama and OpenAI HTTP APIs (also: start).
+    """Serve the Ollama, OpenAI and Anthropic HTTP APIs (also: start).
 
     OLLAMA_HOST sets the address (127.0.0.1:11434), and OLLAMA_MODELS the store (~/.ollama/models).
     """

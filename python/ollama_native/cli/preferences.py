@@ -5,20 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ollama_native.errors import InvalidRequestError
-from ollama_native.request import check_format
+from ollama_native.request import THINK_LEVELS, check_format
 from ollama_native.wire.keep_alive import keep_alive_s
 
 _THINK: dict[str, bool | str | None] = {
     "": None,
     "true": True,
     "false": False,
-    **{level: level for level in ("high", "medium", "low", "max")},
+    **{level: level for level in THINK_LEVELS},
 }
 
 
 @dataclass
 class Preferences:
-    format: str | dict[str, Any] | None = None
+    format: str | dict[str, Any] | list[str] | None = None
     think: bool | str | None = None
     keep_alive: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
@@ -32,14 +32,13 @@ class Preferences:
         return {name: value for name, value in fields.items() if value is not None}
 
 
-def read_format(text: str) -> str | dict[str, Any] | None:
-    if not text.lstrip().startswith("{"):
-        return check_format(text)
+def read_format(text: str) -> str | dict[str, Any] | list[str] | None:
+    """Checked now, and left as the JSON that a server takes."""
     try:
-        schema = json.loads(text)
+        format = json.loads(text) if text.lstrip().startswith(("{", "[")) else text
     except (ValueError, RecursionError) as error:
         raise InvalidRequestError(f"the format is not valid JSON: {error}") from None
-    return check_format(schema)
+    return None if check_format(format) is None else format
 
 
 def read_think(text: str) -> bool | str | None:

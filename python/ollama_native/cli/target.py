@@ -11,10 +11,10 @@ from ollama_native.cli.preferences import Preferences
 from ollama_native.cli.spinner import Spinner
 from ollama_native.client.local import LocalTransport
 from ollama_native.client.transport import Json
-from ollama_native.errors import Error, NotFoundError
+from ollama_native.errors import Error, InvalidRequestError, NotFoundError
 from ollama_native.formats.gguf_file import RERANKER_HEADS, read_parts
 from ollama_native.progress import terminal_progress
-from ollama_native.request import Preset
+from ollama_native.request import Preset, Think
 from ollama_native.store.local import Gguf, find_local
 from ollama_native.store.locating import locate
 from ollama_native.store.names import Name
@@ -56,6 +56,10 @@ class Target:
     def can(self, *capabilities: str) -> bool:
         """Whether it has any of them."""
         return not set(capabilities).isdisjoint(self.description.get("capabilities") or ())
+
+    def check_think(self, think: Think) -> None:
+        if think and not self.can("thinking"):
+            raise InvalidRequestError(f'"{self.name}" does not support thinking')
 
     @property
     def embeds(self) -> bool:

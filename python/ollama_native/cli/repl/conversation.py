@@ -16,6 +16,7 @@ from ollama_native.client.transport import Json
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message
 from ollama_native.store.modelfile import Modelfile, render
+from ollama_native.wire.messages import assistant_message
 
 
 class Conversation:
@@ -31,6 +32,7 @@ class Conversation:
         """Load the model and replay the chat that it holds. If that fails, the conversation stays as it was."""
         if target.embeds:
             raise InvalidRequestError(f"{target.name} is an embedding model, and cannot chat")
+        target.check_think(self.preferences.think)
         target.load(self.preferences)
         self.target, self.system, self.messages = target, None, []
         for message in self._stored_messages():
@@ -51,7 +53,7 @@ class Conversation:
             finally:
                 # The model remembers what the user saw. Many templates refuse a question that has no answer.
                 if answer.text:
-                    self.messages += [question, {"role": "assistant", "content": answer.text}]
+                    self.messages += [question, assistant_message(answer.text, answer.thinking, ())]
             if self.preferences.verbose:
                 print_timings(last, self.target.backend(self.preferences))
         print(flush=True)
@@ -66,7 +68,7 @@ class Conversation:
     def save(self, name: str) -> None:
         """It builds on the model itself, whose parent may be a file's path, or gone, or lack its template."""
         if self.target.file:
-            messages = [Message(message["role"], message["content"]) for message in self.messages]
+            messages = [Message(said["role"], said["content"], said.get("thinking", "")) for said in self.messages]
             managing.create(name, replace(self._on_file(self.target.file), messages=messages))
             return
         stored = self._stored_messages()

@@ -22,7 +22,7 @@ def change(conversation: Conversation, history: History, argument: str) -> str:
             return "Set system message."
         case "format":
             if not value:
-                raise InvalidRequestError("/set format takes json, or a JSON schema")
+                raise InvalidRequestError("/set format takes json, a JSON schema or a list of choices")
             preferences.format = read_format(value)
             return f"Set format to '{'json' if value == 'json' else 'schema'}' mode."
         case "noformat":
@@ -57,7 +57,6 @@ def _parameter(conversation: Conversation, name: str, text: str) -> str:
 
 def _think(conversation: Conversation, level: str) -> str:
     think = read_think(level or "true")
-    if think and not conversation.target.can("thinking"):
-        raise InvalidRequestError(f'"{conversation.target.name}" does not support thinking')
+    conversation.target.check_think(think)
     conversation.preferences.think = think
     return f"Set 'think' mode to '{level}'." if level else "Set 'think' mode."
