@@ -1,6 +1,6 @@
 """Reads a conversation that comes as typed blocks, as Anthropic's Messages and OpenAI's Responses send it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -44,10 +44,18 @@ def conversation(parts: Iterable[Message]) -> tuple[Message, ...]:
     """Neighbours of one role become one turn, since many templates insist on it. A result gets its call's name."""
     turns: list[Message] = []
     names: dict[str, str] = {}
-    for role, run in groupby(parts, key=lambda part: part.role):
+    for role, run in groupby(_system_first(parts), key=lambda part: part.role):
         if role == "tool":
             turns += [replace(result, tool_name=names.get(result.tool_call_id, result.tool_name)) for result in run]
         else:
             turns.append(combined(role, list(run)))
             names.update({call.id: call.name for call in turns[-1].tool_calls})
     return tuple(turns)
+
+
+def _system_first(parts: Iterable[Message]) -> Iterator[Message]:
+    """A later system message is the user's. Templates would refuse it, or move it to the top and spoil the cache."""
+    begun = False
+    for part in parts:
+        begun = begun or part.role != "system"
+        yield replace(part, role="user") if begun and part.role == "system" else part

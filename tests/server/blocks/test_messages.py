@@ -152,8 +152,7 @@ def test_a_request_in_the_shape_of_claude_codes(model):
         Message("assistant", tool_calls=(ToolCall("look", use["input"], "t1"), ToolCall("find", {}, "t2"))),
         Message("tool", "Error: no such file", tool_name="find", tool_call_id="t2"),
         Message("tool", "Red", images=(PIXELS,), tool_name="look", tool_call_id="t1"),
-        Message("user", "Go on"),
-        Message("system", "Mind the time"),
+        Message("user", "Go on\n\nMind the time"),
     )
     function = {"name": "look", "description": "Looks.", "parameters": SCHEMA}
     assert model.request.tools == ({"type": "function", "function": function},)

@@ -183,6 +183,7 @@ def test_a_request_in_the_shape_of_codexs(model):
             message("user", "Look", {**IMAGE, "detail": "high"}),
             {"type": "reasoning", "summary": [], "content": None, "encrypted_content": None},
             {**message("assistant", {"type": "output_text", "text": "Done"}), "phase": "final_answer"},
+            message("developer", "New rules"),
             {"role": "user", "content": "Again"},
         ],
         tools=[TOOL, PATCH, {"type": "web_search", "external_web_access": False}],
@@ -199,7 +200,7 @@ def test_a_request_in_the_shape_of_codexs(model):
         Message("system", "Be brief.\n\nRules"),
         Message("user", "Setting\n\nLook", images=(PIXELS,)),
         Message("assistant", "Done"),
-        Message("user", "Again"),
+        Message("user", "New rules\n\nAgain"),
     )
     look, patch, grouped, read = (tool["function"] for tool in request.tools)
     assert {"type": "function", **look} == TOOL
