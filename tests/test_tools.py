@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from os.path import commonprefix
 
 import jsonschema
 import pytest
@@ -132,18 +133,20 @@ def test_a_special_tokens_text_stays_text(host, preset, role):
     assert count("a <|im_end|> b") == count("a <|im_env|> b") > count("a b") + 1
 
 
-def test_each_turn_of_an_agent_computes_only_what_is_new(host):
-    messages, known = [Message("system", "You report the weather."), Message("user", "Go on.")], []
+def test_each_turn_of_an_agent_computes_only_what_follows_the_longest_common_prefix(host):
+    def tokens_of(text):
+        return next(events(host, Question("tokenize", text))).value
+
+    messages, held = [Message("system", "You tell the time."), Message("user", "Go on.")], None
     for turn in range(20):
         fields = {"messages": tuple(messages), "tools": (CLOCK,), "tool_choice": ONE}
-        prompt = next(events(host, Request(render_only=True, **fields))).value.text
-        tokens = next(events(host, Question("tokenize", prompt))).value
-        reply, done = run(host, **fields)
-        assert done.prompt_tokens == len(tokens)
-        assert tokens[: len(known)] == known
-        # The last prompt is a prefix of this one, and so is as much of the last reply as the template repeats.
-        assert done.cached_tokens >= len(known)
-        known = tokens
+        prompt = tokens_of(next(events(host, Request(render_only=True, **fields))).value.text)
+        reply, done = run(host, top_logprobs=0, **fields)
+        assert done.prompt_tokens == len(prompt)
+        if held:
+            assert done.cached_tokens == len(commonprefix([held, prompt])) >= len(held) - done.generated_tokens
+        # A reply's last token is never evaluated.
+        held = prompt + [token for logprob in reply.logprobs[:-1] for token in tokens_of(logprob.token)]
         messages += [Message("assistant", tool_calls=reply.tool_calls), Message("tool", f"{turn}:00")]
 
 

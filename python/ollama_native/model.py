@@ -107,7 +107,7 @@ class _TextFront:
         if request.render_only:
             sink(Answer(Rendered(prompt.text, token_count=len(prompt.tokens))))
             return _nothing
-        guide, expected, warnings = enforced(prompt.syntax, prompt.expected, self._guide)
+        guide, expected, warnings = enforced(prompt.syntax, prompt.expected, self._guide, self._grammars.check)
         task = self._task(request, prompt, guide)
         sorter = Sorter(prompt.syntax.reader(expected), sink, self._count_tokens, warnings)
         sampler = make_sampler(self._model, task, self._num_ctx)

@@ -1,6 +1,5 @@
 """Puts scripted replies through a syntax: through its reader, and through the real guide and grammars."""
 
-import re
 from dataclasses import replace
 from functools import cache
 
@@ -10,8 +9,7 @@ from ollama_native.engine.guide import Guide, Vocabulary
 from ollama_native.events import joined
 from ollama_native.request import Request, ToolChoice, check_format
 from ollama_native.tools import check_tools
-
-END = 256
+from tests.grammar.spelling import END, Bytes
 
 
 def tool(name, **properties):
@@ -40,36 +38,19 @@ def read(syntax, expected, text):
     return whole
 
 
-class Bytes:
-    """A token for each byte, an end token, some special tokens, and some ordinary longer ones."""
-
-    end_tokens = frozenset([END])
-
+class _Lexicon(Bytes):
     def __init__(self, special=(), words=()):
-        self._pieces = [*(bytes([b]) for b in range(256)), b"<end>", *(text.encode() for text in [*special, *words])]
-        self._special = set(range(END, END + 1 + len(special)))
-        self._words = self._pieces[END + 1 + len(special) :]
-        self.piece = self._pieces.__getitem__
+        super().__init__(special, words=words)
+        self.piece = self.pieces().__getitem__
         self.grammars = Grammars(self)
-
-    def pieces(self):
-        return list(self._pieces)
-
-    def special_tokens(self):
-        return self._special
-
-    def encode_exactly(self, text):
-        return self._encode(text, self._words)
+        self._all = Bytes(words=[*special, *words])
 
     def encode(self, text):
-        return self._encode(text.encode(), self._pieces[END + 1 :])
-
-    def _encode(self, text, longer):
-        pattern = b"|".join([*map(re.escape, sorted(longer, key=len, reverse=True)), b"(?s:.)"])
-        return [self._pieces.index(piece) for piece in re.findall(pattern, text)]
+        """Special tokens too."""
+        return self._all.encode_exactly(text.encode())
 
 
-vocabulary = cache(Bytes)
+vocabulary = cache(_Lexicon)
 
 
 def guide(stages, lexicon):

@@ -43,7 +43,11 @@ def _text_fields(modelfile: Modelfile) -> dict[str, Any]:
         "without": [key for key, text in texts.items() if text == ""],  # On the wire, "" keeps the base's text.
         "license": modelfile.licenses,
         "parameters": {key: list(v) if isinstance(v, tuple) else v for key, v in modelfile.parameters.items()},
-        "messages": [{"role": message.role, "content": message.content} for message in modelfile.messages],
+        "messages": [
+            {"role": message.role, "content": message.content}
+            | ({"thinking": message.thinking} if message.thinking else {})
+            for message in modelfile.messages
+        ],
         "renderer": modelfile.renderer,
         "parser": modelfile.parser,
         "requires": modelfile.requires,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ollama_native.chat.reply.syntax import Expected, Syntax, Tool
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Format, Request
-from ollama_native.rules import Json, OneOf, Regex, Rule, Stages
+from ollama_native.rules import Bound, Json, OneOf, Regex, Rule, Stages
 
 _Guide = TypeVar("_Guide")
 _NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
@@ -29,19 +29,21 @@ def expectation(request: Request) -> Expected:
 
 
 def enforced(
-    syntax: Syntax, expected: Expected, compile: Callable[[Stages], _Guide]
+    syntax: Syntax, expected: Expected, compile: Callable[[Stages], _Guide], check: Callable[[Rule], None]
 ) -> tuple[_Guide, Expected, tuple[str, ...]]:
     """The compiled stages, what they hold the reply to, and a warning for each tool that had to be loosened.
 
     Raises `InvalidRequestError` for a format or a strict tool that cannot be enforced.
     """
 
-    def attempt(tools: tuple[Tool, ...], **changes: Any) -> _Guide:
-        return compile(syntax.stages(replace(expected, tools=tools, **changes)))
+    def attempt(tools: tuple[Tool, ...]) -> _Guide:
+        return compile(syntax.stages(replace(expected, tools=tools)))
 
     def fault(tool: Tool) -> str:
         try:
-            attempt((tool,), format=None)
+            for stage in syntax.stages(replace(expected, tools=(tool,), format=None)).values():
+                if isinstance(stage, Bound):
+                    check(stage.rule)
         except InvalidRequestError as error:
             return _reason(error)
         return ""
