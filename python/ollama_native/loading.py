@@ -52,14 +52,13 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
         # llama.cpp does not read this list, which converters write for a model with many ways to end a reply.
         more_end_tokens = source.metadata.get("tokenizer.ggml.eos_token_ids")
         tokenizer = Tokenizer(model, source.normalizer, more_end_tokens if isinstance(more_end_tokens, list) else [])
-    template = source.metadata.get("tokenizer.chat_template")
     return Loaded(
         model=model,
         context=context,
         shape=run.plan.shape,
         metadata=source.metadata,
         tokenizer=tokenizer,
-        jinja=JinjaTemplate(model, template) if template and isinstance(template, str) else None,
+        jinja=JinjaTemplate.of(model, source.metadata),
         backend=_describe(model, kernel_set, run.plan.layouts),
         checkpoint_bytes=run.plan.checkpoint_bytes,
         draft=draft,

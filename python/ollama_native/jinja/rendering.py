@@ -1,0 +1,120 @@
+"""One Jinja template in upstream's hands: our messages go in as OpenAI's JSON, and failures come out as refusals."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from ollama_native.chat.layout import Piece, Tools
+from ollama_native.errors import InvalidRequestError
+from ollama_native.jinja.history import linked, one_call_a_turn
+from ollama_native.jinja.numbers import Numbers
+from ollama_native.native import core
+from ollama_native.request import Message, Think
+
+QUESTION = Message("user", "A sample question?")
+_CHECKS_ID_LENGTH = re.compile(r"id\s*\|\s*length\s*(!=|<)\s*9")
+
+
+class Rendering:
+    """Threads may share it. Whatever the template refuses raises `InvalidRequestError`."""
+
+    def __init__(self, model: core.Model, source: str) -> None:
+        self.source = source
+        with _explained():
+            self._native = core.ChatTemplate(model, source)
+        capabilities = json.loads(self._native.capabilities())
+        self._levels: list[str] = capabilities["reasoning_effort_levels"]
+        self._shows_parallel_calls: bool = capabilities["supports_parallel_tool_calls"]
+        self._short_ids = bool(_CHECKS_ID_LENGTH.search(source))
+
+    def pieces(
+        self, messages: Sequence[Message], tools: Tools, think: Think, *, prefill: bool = False, opens_turn: bool = True
+    ) -> list[Piece]:
+        messages = linked(messages, short_ids=self._short_ids)
+        if not self._shows_parallel_calls:
+            messages = list(one_call_a_turn(messages))
+        variables = {name: json.dumps(value) for name, value in self._variables(think).items()}
+        with _explained():
+            numbers = Numbers(f"{self.source}{messages}{tools}")
+            pieces = self._native.render(
+                _document([_as_openai(message, numbers) for message in messages]),
+                _document([_declared(numbers.hidden(tool["function"])) for tool in tools]),
+                prefill=prefill,
+                thinking=bool(think),
+                opens_turn=opens_turn,
+                variables=variables,
+            )
+        return [(numbers.restored(text), literal) for text, literal in pieces]
+
+    def text(self, messages: Sequence[Message], tools: Tools, think: Think, *, opens_turn: bool = True) -> str:
+        return "".join(text for text, _ in self.pieces(messages, tools, think, opens_turn=opens_turn))
+
+    def format(self, schemas: Mapping[str, Mapping[str, Any]], *, parallel: bool = True) -> core.ChatFormat:
+        """Upstream's parser and grammar for the reply to `QUESTION`, with thinking on. Tools go by their names."""
+        tools = [_declared({"name": name, "parameters": schema}) for name, schema in schemas.items()]
+        with _explained():
+            messages = _document([{"role": QUESTION.role, "content": QUESTION.content}])
+            return self._native.format(messages, _document(tools), thinking=True, parallel=parallel)
+
+    def _variables(self, think: Think) -> dict[str, object]:
+        """Beside `enable_thinking`, the switches that other vendors have chosen."""
+        if not think:
+            # A template that prints any word as its level may not know this one.
+            knows_none = "none" in self._levels and re.search("['\"]none['\"]", self.source)
+            return {"thinking": False, "thinking_budget": 0} | ({"reasoning_effort": "none"} if knows_none else {})
+        wanted = ("max", "xhigh", "high") if think == "max" else (think,)
+        level = next((level for level in wanted if level in self._levels), self._default_level)
+        return {"thinking": True} | ({"reasoning_effort": level} if level else {})
+
+    @cached_property
+    def _default_level(self) -> str:
+        """Empty, unless the template closes the thinking when it is given no level."""
+        if "high" not in self._levels:
+            return ""
+        format = self.format({})
+        return "high" if format.opening.rstrip().endswith(tuple(format.thinking_closings)) else ""
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except InvalidRequestError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise InvalidRequestError(f"the model's chat template failed: {' '.join(str(error).split())}") from None
+
+
+def _document(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidRequestError(f"the text is not valid Unicode: it holds {text[error.start]!a}") from None
+    return text
+
+
+def _declared(function: Mapping[str, Any]) -> dict[str, object]:
+    parameters = function.get("parameters") or {"type": "object", "properties": {}}
+    return {"type": "function", "function": {**function, "parameters": parameters}}
+
+
+def _as_openai(message: Message, numbers: Numbers) -> dict[str, object]:
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": _document(numbers.hidden(call.arguments))},
+        }
+        for call in message.tool_calls
+    ]
+    optional = {
+        "reasoning_content": message.thinking,
+        "tool_calls": calls,
+        "name": message.tool_name,
+        "tool_call_id": message.tool_call_id,
+    }
+    return {"role": message.role, "content": message.content} | {key: value for key, value in optional.items() if value}
