@@ -16,6 +16,7 @@ TRIALS = 25
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 NUMBER, OPEN = {"type": "number"}, {"additionalProperties": True}
 DECIMAL_TEXT = {**STRING, "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}
+SET = {"type": "array", "items": {"enum": [1, 12, 1.0, "a"]}, "uniqueItems": True}
 DRAFT_4, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{draft}/schema#"} for draft in (4, 7))
 
 
@@ -84,6 +85,19 @@ def test_random_choices_without_a_schema_make_an_object():
         ({**DRAFT_4, **INTEGER, "minimum": 1, "exclusiveMinimum": True}, "2", "1"),
         ({**DRAFT_4, "const": 3}, "3", "4"),
         ({**DRAFT_7, "type": "array", "items": [{"const": 1}], "additionalItems": False}, "[1]", "[1, 1]"),
+        (SET, '["a", 12, 1]', '[1, "a", 1]'),
+        (SET, "[]", "[1, 1.0]"),
+        ({**SET, "minItems": 2, "maxItems": 2}, "[12, 1]", "[12]"),
+        ({**SET, "maxItems": 2}, "[1]", '["a", 12, 1]'),
+        ({**SET, "items": {**INTEGER, "exclusiveMinimum": 0, "maximum": 64}}, "[64, 1]", "[64, 1, 64]"),
+        ({"type": "object", "propertyNames": {"maxLength": 2}}, '{"ab": 1, "": []}', '{"abc": 1}'),
+        ({"type": ["string", "null"], "pattern": "^(?!a)"}, "null", '"ab"'),
+        ({**STRING, "pattern": "^(?!a)"}, '"ba"', '"\\u0061"'),
+        ({"oneOf": [record(a=INTEGER), record(b=INTEGER)]}, '{"b": 1}', '{"a": 1, "b": 1}'),
+        ({**STRING, "format": "uri"}, '"https://me:x@my--host_1.example:8080/a%20b?c=d#e"', '"https://"'),
+        ({**STRING, "format": "ipv4network"}, '"10.1.128.0/17"', '"10.1.64.0/17"'),
+        ({**STRING, "format": "ipv6network"}, '"2001:db8:0:ff00::/56"', '"2001:db8:0:ff10::/56"'),
+        ({**STRING, "contentEncoding": "base64"}, '"YQ=="', '"YQ"'),
         ({"type": "array", "uniqueItems": False, "maxItems": 2}, "[1, 1]", "[1, 1, 1]"),
     ],
     ids=lambda value: f"{value!s:.40}",
@@ -156,8 +170,14 @@ def chain(length, link):
         ({"oneOf": [record(a=INTEGER), {"type": "object", "properties": {"b": INTEGER}}]}, "several branches"),
         ({"oneOf": [{"properties": {"k": {"const": n}}, "required": ["k"]} for n in (1, 2)]}, "several branches"),
         ({"type": "object", "minProperties": 2}, "one may repeat"),
-        ({"type": "object", "propertyNames": {"maxLength": 2}}, '"propertyNames"'),
-        ({**STRING, "pattern": "^(?!a)"}, "look-around"),
+        ({**record(a=INTEGER), "propertyNames": {"maxLength": 2}}, '"propertyNames" cannot stand beside'),
+        ({**STRING, "pattern": "(?<!a)b"}, "look-around"),
+        ({**STRING, "pattern": "^(?:(?!a).)*$"}, "inside a repetition"),
+        ({**STRING, "pattern": "^(?!a)a"}, "no text can match"),
+        ({"allOf": [record(a={**STRING, "pattern": "^(?!a)"}), record(b=INTEGER)]}, "within plain objects"),
+        ({**SET, "minItems": 4}, "too few values"),
+        ({**SET, "items": {"enum": list(range(65))}}, "up to 64 values"),
+        ({"oneOf": [record(a=INTEGER) | OPEN, record(b=INTEGER)]}, "several branches"),
         ({**STRING, "pattern": "("}, "unclosed group"),
         ({**STRING, "pattern": "a?" * 5000}, "the limit is 4096"),
         ({**STRING, "format": "postcode"}, "Unknown format: postcode"),

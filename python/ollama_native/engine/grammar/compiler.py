@@ -56,7 +56,7 @@ class Grammars:
 
         vocabulary = self._vocabulary()
         source = grammar_source(rule, vocabulary)
-        limits = LLParserLimits(verbose_errors=False, precompute_large_lexemes=True, **_LIMITS)
+        limits = LLParserLimits(verbose_errors=False, **_LIMITS)
         try:
             matcher = Matcher(LLMatcher(vocabulary.native, source, log_level=0, limits=limits), vocabulary)
             # Some faults only show here.

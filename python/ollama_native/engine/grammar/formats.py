@@ -1,4 +1,4 @@
-"""A pattern for each format of a string. It allows no more than the programs that parse that format do."""
+"""A pattern for each format of a string. llguidance's own allow, for one, a 29th of February in any year."""
 
 _YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _FOURTH = "(?:0[48]|[2468][048]|[13579][26])"
@@ -34,28 +34,33 @@ def _ipv4_network(bits: int) -> str:
     return r"\.".join([*["OCTET"] * whole, *split, "0", "0", "0", "0"][:4]) + f"/{bits}"
 
 
-_IPV4_NETWORK = "|".join(map(_ipv4_network, range(33))).replace("OCTET", _OCTET)
-_IPV6_NETWORK = "|".join(f"{_hextets(count)}::/{16 * count}" for count in range(8)) + f"|{_IPV6}/128"
+def _ipv6_network(bits: int) -> str:
+    whole, part = divmod(bits, 16)
+    split = f"|(?:{_HEXTET}:){{{whole}}}{_HEX}{{1,{part // 4}}}{'0' * (4 - part // 4)}" if part and whole < 7 else ""
+    return f"(?:{_hextets(whole)}{split})::/{bits}"
 
-# Two hyphens in a row could make a label that claims to be Punycode.
-_LABEL = "[a-zA-Z0-9](?:-?[a-zA-Z0-9]){0,30}"
-_LAST_LABEL = "[a-zA-Z](?:-?[a-zA-Z0-9]){0,30}"
-_HOST = rf"(?:{_LABEL}\.){{0,3}}{_LAST_LABEL}"
-_EMAIL = rf"[\w+'-]{{1,20}}(?:\.[\w+'-]{{1,20}}){{0,2}}@(?:{_LABEL}\.){{1,2}}(?:{_LABEL}\.)?[a-zA-Z]{{2,24}}"
+
+_IPV4_NETWORK = "|".join(map(_ipv4_network, range(33))).replace("OCTET", _OCTET)
+_IPV6_NETWORK = "|".join([*map(_ipv6_network, range(0, 128, 4)), f"{_IPV6}/128"])
+
+_LABEL = "[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?"
+_MAILBOX = r"[\w!#$%&'*+/=?^`{|}~-]+"
+_EMAIL = rf"{_MAILBOX}(?:\.{_MAILBOX})*@(?:{_LABEL}\.)+[a-zA-Z]{{2,63}}"
 
 _PORT = r"(?:[1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])"
-_SERVER = rf"(?:(?:[a-zA-Z0-9]+(?:-[a-zA-Z0-9]+)*\.)*[a-zA-Z][a-zA-Z0-9]*(?:-[a-zA-Z0-9]+)*|{_IPV4}|\[{_IPV6}\])"
+# A last label of digits alone would be read as part of an address.
+_SERVER = rf"(?:(?:[\w-]+\.)*\d*[a-zA-Z_-][\w-]*|{_IPV4}|\[{_IPV6}\])"
+_USER = rf"(?:[\w.~!$&'()*+,;=:-]|%{_HEX}{{2}})+@"
 _IN_PATH = rf"(?:[\w.~!$&'()*+,;=:@-]|%{_HEX}{{2}})"
 _PATH = f"(?:/{_IN_PATH}*)*"
 _QUERY = rf"(?:\?(?:{_IN_PATH}|[/?])*)?(?:#(?:{_IN_PATH}|[/?])*)?"
-_SCHEME = "[a-z][a-z0-9+.-]*"
-_URL = rf"{_SCHEME}://(?:[\w.~-]+(?::[\w.~-]+)?@)?{_SERVER}(?::{_PORT})?{_PATH}{_QUERY}"
-_URI = f"{_URL}|(?:file:///|{_SCHEME}:){_IN_PATH}+{_PATH}{_QUERY}"
+_SCHEME = "[a-zA-Z][a-zA-Z0-9+.-]*"
+_URL = rf"{_SCHEME}://(?:{_USER})?{_SERVER}(?::{_PORT})?{_PATH}{_QUERY}"
+_URI = f"{_URL}|{_SCHEME}:(?:/|///)?{_IN_PATH}+{_PATH}{_QUERY}"
 _URI_REFERENCE = rf"{_URI}|/?(?:[\w.~-]+{_PATH})?{_QUERY}"
 
 _BASE64 = "(?:DIGIT{4})*(?:DIGIT[AQgw]==|DIGIT{2}[AEIMQUYcgkosw048]=)?"
 _POINTER = "(?:/(?:[^/~]|~[01])*)*"
-_SIMPLE_REGEX = r"\^?(?:(?:[\w ,:;@/=.|-]|\\[dwsDWS.+*?()]|\[\^?(?:\w|a-z|A-Z|0-9)+\])|(?:[\w.]|\\[dws]|\[\^?(?:\w|a-z|A-Z|0-9)+\])(?:[*+?]|\{\d\}))*\$?"
 
 _PATTERNS = {
     "date": _DATE,
@@ -66,7 +71,7 @@ _PATTERNS = {
     **{f"uuid{version}": _UUID.replace("VERSION", str(version)) for version in range(1, 9)},
     **dict.fromkeys(("email", "idn-email"), _EMAIL),
     "name-email": f"(?:[a-zA-Z]+ ){{1,4}}<{_EMAIL}>|{_EMAIL}",
-    **dict.fromkeys(("hostname", "idn-hostname"), _HOST),
+    **dict.fromkeys(("hostname", "idn-hostname"), rf"{_LABEL}(?:\.{_LABEL})*"),
     "ipv4": _IPV4,
     "ipv6": _IPV6,
     "ipvanyaddress": f"{_IPV4}|{_IPV6}",
@@ -83,9 +88,7 @@ _PATTERNS = {
     "relative-json-pointer": rf"(?:0|[1-9]\d*)(?:#|{_POINTER})",
     **dict.fromkeys(("base64", "byte"), _BASE64.replace("DIGIT", "[A-Za-z0-9+/]")),
     "base64url": _BASE64.replace("DIGIT", r"[\w-]"),
-    # The header says {"alg":"HS256","typ":"JWT"}.
-    "jwt": r"eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9\.[\w-]+\.[\w-]+",
+    "jwt": r"eyJ[\w-]+\.[\w-]+\.[\w-]*",
     "fraction": r"-?(?:0|[1-9]\d*)(?:/[1-9]\d*|\.\d+)?",
-    "regex": _SIMPLE_REGEX,
 }
 FORMATS = {name: f"^(?:{pattern})$" for name, pattern in _PATTERNS.items()}

@@ -38,43 +38,42 @@ class _Option(NamedTuple):
 
 def gbnf_rule(source: str, lark: Lark, vocabulary: Vocabulary, text: Callable[[str], str]) -> str:
     """`text` writes a literal."""
-    return _Translator(source, lark, vocabulary, text).start()
+    return _Translator(source, lark, vocabulary, text).rule("root")
 
 
 class _Translator:
     def __init__(self, source: str, lark: Lark, vocabulary: Vocabulary, text: Callable[[str], str]) -> None:
         self._lark, self._vocabulary, self._text = lark, vocabulary, text
-        self._words: dict[str, list[_Word]] = {}
+        rules: dict[str, list[_Word]] = {}
         words: list[_Word] = []
         for word in _words(source):
             if word.kind == "head":
-                words = self._words[word.text] = []
+                words = rules[word.text] = []
             else:
                 words.append(word)
-        every = (word for words in self._words.values() for word in words)
-        self._named = {token for word in every if word.kind == "tokens" for token in self._listed(word.text)}
+        used = {word.text for words in rules.values() for word in words if word.kind == "name"}
+        for name in sorted({"root", *used} - rules.keys()):
+            raise _refusal(f"there is no rule {name}")
         self._names: dict[str, str] = {}
-        self._parsed: dict[str, list[_Option]] = {}
+        self._split = {name: list(map(_with_tail, _alternatives(words))) for name, words in rules.items()}
+        self._endings: dict[str, list[str]] = {}
 
-    def start(self) -> str:
-        return self._rule("root")
-
-    def _rule(self, name: str) -> str:
+    def rule(self, name: str) -> str:
         if name not in self._names:
             self._names[name] = self._lark.reserve()
             self._lark.define(self._names[name], self._left_recursive(name))
         return self._names[name]
 
     def _left_recursive(self, entry: str) -> str:
-        """ "Text up to a marker" is an automaton of rules that end in each other, which would cost an Earley parser
-        more with each character. So each of them gets a rule for the texts that lead to it instead."""
+        """Text up to a marker comes as rules that end in each other, which cost an Earley parser more with each
+        character. So each of them gets a rule for the texts that lead to it instead."""
         states = [name for name in self._tails(entry) if entry in self._tails(name)]
         if not states:
             return " | ".join(map(self._whole, self._options(entry)))
         leading = {state: self._lark.reserve() for state in states}
         ways: dict[str | None, list[str]] = {state: [EMPTY] * (state == entry) for state in (*states, None)}
         for state in states:
-            for option in self._options(state):
+            for option in (*self._options(state), *self._jumps(state, b"")):
                 if option.tail in leading:
                     ways[option.tail].append(joined([leading[state], option.body]))
                 else:
@@ -85,31 +84,34 @@ class _Translator:
             raise _refusal(f"the rule {entry} never ends")
         return " | ".join(ways[None])
 
+    def _jumps(self, state: str, spelled: bytes) -> Iterator[_Option]:
+        """Where such rules spell a special token's name letter by letter, the token leads to the same place."""
+        special = self._vocabulary.special
+        for words, tail in self._split[state]:
+            if len(words) == 1 and words[0].kind == "characters" and re.fullmatch(_CHARACTER, words[0].text):
+                name = spelled + _unescaped(words[0].text).encode()
+                if name in special.tokens:
+                    yield _Option(f"<[{special.tokens[name]}]>", tail)
+                if tail and special.may_start(name):
+                    yield from self._jumps(tail, name)
+
     def _whole(self, option: _Option) -> str:
-        return joined([option.body, self._rule(option.tail)]) if option.tail else option.body
+        return joined([option.body, self.rule(option.tail)]) if option.tail else option.body
 
     def _tails(self, name: str) -> list[str]:
         """The rules that this one can end in."""
-        found, pending = dict[str, None](), [name]
-        while pending:
-            for _, tail in self._split(pending.pop()):
-                if tail and tail not in found:
-                    found[tail] = None
-                    pending.append(tail)
-        return list(found)
-
-    def _split(self, name: str) -> list[tuple[list[_Word], str | None]]:
-        if name not in self._words:
-            raise _refusal(f"there is no rule {name}")
-        options = _alternatives(self._words[name])
-        return [
-            (words[:-1], words[-1].text) if words and words[-1].kind == "name" else (words, None) for words in options
-        ]
+        if name not in self._endings:
+            found, pending = dict[str, None](), [name]
+            while pending:
+                for _, tail in self._split[pending.pop()]:
+                    if tail and tail not in found:
+                        found[tail] = None
+                        pending.append(tail)
+            self._endings[name] = list(found)
+        return self._endings[name]
 
     def _options(self, name: str) -> list[_Option]:
-        if name not in self._parsed:
-            self._parsed[name] = [_Option(self._sequence(words), tail) for words, tail in self._split(name)]
-        return self._parsed[name]
+        return [_Option(self._sequence(words), tail) for words, tail in self._split[name]]
 
     def _sequence(self, words: list[_Word]) -> str:
         parts: list[str] = []
@@ -125,27 +127,23 @@ class _Translator:
 
     def _atom(self, word: _Word) -> str:
         if word.kind == "name":
-            return self._rule(word.text)
+            return self.rule(word.text)
         if word.kind == "text":
             return self._text("".join(map(_unescaped, re.findall(_CHARACTER, word.text))))
         if word.kind == "characters":
             return _class(word.text)
         if word.kind == "tokens":
-            return self._tokens(word.text)
+            # llguidance follows only the first set that holds a token, so each is a set of its own.
+            return self._lark.rule(" | ".join(f"<[{token}]>" for token in sorted(self._tokens(word.text))))
         if word.text != ".":
             raise _refusal(f"{word.text} is out of place")
         return "/(?s:.)/"
 
-    def _tokens(self, word: str) -> str:
-        """llguidance follows only the first set that holds a token, so no two may overlap."""
-        listed, ends = self._listed(word), set(self._vocabulary.ends)
-        if not word.startswith("!"):
-            return self._lark.rule(" | ".join(f"<[{token}]>" for token in sorted(listed)))
-        others = f"<[^{','.join(map(str, sorted(self._named | ends)))}]>"
-        return self._lark.rule(" | ".join([others, *(f"<[{token}]>" for token in sorted(self._named - listed - ends))]))
-
-    def _listed(self, word: str) -> set[int]:
-        word, vocabulary = word.removeprefix("!"), self._vocabulary
+    def _tokens(self, word: str) -> set[int]:
+        vocabulary = self._vocabulary
+        if word.startswith("!"):
+            # Where a token fits both a set and some text, llguidance forgets the text.
+            raise _refusal("a set of all tokens but some cannot be enforced")
         if re.fullmatch(r"<\[\d+(-\d+)?(,\d+(-\d+)?)*\]>", word):
             spans = [[*map(int, span.split("-"))] for span in word[2:-2].split(",")]
             if all(span[0] <= span[-1] < vocabulary.size for span in spans):
@@ -175,6 +173,10 @@ def _alternatives(words: list[_Word]) -> list[list[_Word]]:
         else:
             options[-1] += [word, *_enclosed(rest), _Word("sign", ")")] if word == ("sign", "(") else [word]
     return options
+
+
+def _with_tail(words: list[_Word]) -> tuple[list[_Word], str | None]:
+    return (words[:-1], words[-1].text) if words and words[-1].kind == "name" else (words, None)
 
 
 def _enclosed(rest: Iterator[_Word]) -> list[_Word]:

@@ -8,7 +8,7 @@ from ollama_native.engine.grammar.regex import Assertion, Character, Group, Node
 
 _MOST_ASSERTIONS = 64
 """Each nests the lexeme deeper, and llguidance recurses on the native stack."""
-_NOTHING = f'("a" & "b")'
+_NOTHING = '("a" & "b")'
 _BLANK = re.compile(r"\[?(?:\s|\\[nrts])+\]?")
 
 

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-LONGEST_PATTERN = 4096
-"""Compiling takes time that grows with the square of the length, and cannot be interrupted."""
 _DEEPEST = 50
 _LARGEST_COUNT = 100_000
 
@@ -61,8 +59,6 @@ Node: TypeAlias = Character | Group | Repeated | Assertion
 
 def parse(pattern: str) -> Group:
     """Raises `PatternError`."""
-    if len(pattern) > LONGEST_PATTERN:
-        raise PatternError(f"a pattern has {len(pattern)} characters; the limit is {LONGEST_PATTERN}")
     parser = _Parser(pattern)
     group = parser.group("", 0)
     if parser.position < len(pattern):

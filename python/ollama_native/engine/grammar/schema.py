@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ollama_native.engine.grammar.bounds import narrow_bounds
-from ollama_native.engine.grammar.document import Document, Schema, constants, declared_types
+from ollama_native.engine.grammar.document import Document, Schema, constants
 from ollama_native.engine.grammar.faults import RefusalError
+from ollama_native.engine.grammar.listing import listed_values
 from ollama_native.engine.grammar.strings import is_decimal_text, narrow_strings
 from ollama_native.engine.grammar.unions import are_exclusive
 
@@ -18,16 +19,19 @@ _DEEPEST = 120
 """Counted through references. llguidance recurses on the native stack, whose overflow ends the process."""
 
 _LARGEST_COUNT = 2**31 - 1
+_MOST_KEYS = 10_000
+_MOST_UNIQUE = 64
+"""The bits in the parameter of one of llguidance's rules."""
 
 _LEAST, _MOST = ("minProperties", "minItems", "minLength"), ("maxProperties", "maxItems", "maxLength")
 _PLAIN = {
     *("type", "const", "enum", "required", "pattern", "format"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 }
-_ONE_CHILD = {"items", "additionalItems", "additionalProperties"}
+_ONE_CHILD = {"items", "additionalItems", "additionalProperties", "propertyNames"}
 _NAMED_CHILDREN = {"properties", "patternProperties"}
 _UNIONS = {"anyOf", "oneOf"}
-_SHAPING = {*_ONE_CHILD, *_NAMED_CHILDREN, "prefixItems", "required", "minProperties", "propertyNames", "const", "enum"}
+_SHAPING = {*_ONE_CHILD, *_NAMED_CHILDREN, "prefixItems", "required", "minProperties", "const", "enum"}
 _UNENFORCEABLE = {
     *("not", "if", "contains", "dependencies", "dependentRequired", "dependentSchemas"),
     *("unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"),
@@ -41,6 +45,7 @@ class Prepared:
     """By the text of the reference."""
     mixes_keys: bool
     """Some object takes free keys beside those that it describes."""
+    document: Document
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,10 @@ class _Place:
 
 def prepare(schema: Mapping[str, Any]) -> Prepared:
     """Raises `InvalidRequestError` for what cannot be enforced. llguidance finds the remaining faults."""
-    rewriter = _Rewriter(Document(schema))
+    document = Document(schema)
+    rewriter = _Rewriter(document)
     root = rewriter.rewrite(schema, _Place())
-    return Prepared(root, rewriter.definitions, rewriter.mixes_keys)
+    return Prepared(root, rewriter.definitions, rewriter.mixes_keys, document)
 
 
 class _Rewriter:
@@ -82,8 +88,6 @@ class _Rewriter:
         if schema.get("not") in ({}, True):
             return False
         _check(schema, place.where)
-        if "propertyNames" in schema:
-            schema = self._without_property_names(schema, place.where)
         descriptions = len(schema.get("allOf", ())) + len(schema.keys() & {*_UNIONS, "$ref"})
         place = replace(place, alone=place.alone and descriptions + bool(schema.keys() & _SHAPING) <= 1)
 
@@ -91,6 +95,10 @@ class _Rewriter:
         # In the order given, which decides the order of the keys when schemas are merged.
         for keyword in schema:
             result |= self._keyword(keyword, schema, place)
+        if "propertyNames" in result:
+            self._name_keys(result, place.where)
+        if "uniqueItems" in result:
+            self._list_items(result, place.where)
         if place.alone:
             _imply_type(result)
         self._narrow_object(result, place)
@@ -106,6 +114,8 @@ class _Rewriter:
             return {keyword: min(int(value), _LARGEST_COUNT) if keyword in _MOST else int(value)}
         if keyword == "uniqueItems" and value and schema.get("maxItems") not in (0, 1):
             return {keyword: True}
+        if keyword == "contentEncoding" and value == "base64" and "format" not in schema:
+            return {"format": value}
         if keyword == "$ref":
             return {keyword: self._reference(value, place)}
         if keyword == "oneOf":
@@ -142,31 +152,41 @@ class _Rewriter:
         if "anyOf" in schema:
             raise RefusalError('"oneOf" cannot stand beside "anyOf"; put each in a part of an "allOf"', place.where)
         branches = self._each(schema["oneOf"], "oneOf", place)
-        if not are_exclusive(self._document, schema, place.tags, place.where):
+        written = [
+            self.definitions.get(part.get("$ref", ""), part) if isinstance(part, dict) else part for part in branches
+        ]
+        if not are_exclusive(self._document, schema, written, place.tags, place.where):
             reason = 'a value might fit several branches of "oneOf"; use "anyOf", or give each a required constant'
             raise RefusalError(reason, place.where)
         return {"anyOf": branches}
 
-    def _without_property_names(self, schema: dict[str, Any], where: str) -> dict[str, Any]:
-        """Rules for the keys of a map become "properties" or "patternProperties"."""
-        rest = dict(schema)
-        names = rest.pop("propertyNames")
-        if isinstance(names, dict) and names.keys() == {"$ref"}:
-            names = self._document.resolve(names["$ref"], where)
-        rules = self.rewrite(names, _Place(f"{where}/propertyNames", _DEEPEST - 1))
-        if rules in (True, {}, {"type": "string"}):
-            return rest
-        if isinstance(rules, dict) and "string" in declared_types(rules) and not rest.keys() & _NAMED_CHILDREN:
-            values = rest.get("additionalProperties", True)
-            rest["additionalProperties"] = False
-            keywords = rules.keys() - {"type"}
-            if keywords in ({"enum"}, {"const"}):
-                return rest | {"properties": {key: values for key in constants(rules) or () if isinstance(key, str)}}
-            if keywords == {"pattern"} and isinstance(rules["pattern"], str):
-                return rest | {"patternProperties": {rules["pattern"]: values}}
-        raise RefusalError(
-            '"propertyNames" can only be an "enum" or a "pattern", for an object with no "properties"', where
-        )
+    def _name_keys(self, schema: dict[str, Any], where: str) -> None:
+        """Where it can, "propertyNames" becomes "properties" or "patternProperties", which llguidance knows."""
+        names = schema.pop("propertyNames")
+        if names in (True, {}, {"type": "string"}):
+            return
+        if "properties" in schema:
+            raise RefusalError('"propertyNames" cannot stand beside "properties"; remove one of them', where)
+        values, is_plain = schema.get("additionalProperties", True), "patternProperties" not in schema
+        if is_plain and (keys := listed_values(names, self.definitions, _MOST_KEYS)) is not None:
+            described = {key: values for key in keys if isinstance(key, str)}
+            schema |= {"properties": described, "additionalProperties": False}
+        elif (
+            is_plain
+            and isinstance(names, dict)
+            and {"type": "string", **names} == {"type": "string", "pattern": names.get("pattern")}
+        ):
+            schema |= {"patternProperties": {names["pattern"]: values}, "additionalProperties": False}
+        else:
+            schema["propertyNames"] = names
+
+    def _list_items(self, schema: dict[str, Any], where: str) -> None:
+        """Of a set, whose grammar must remember the values that it has used."""
+        values = listed_values(schema.get("items"), self.definitions, _MOST_UNIQUE)
+        if values is None or "prefixItems" in schema:
+            reason = f"cannot be enforced, except for a choice of up to {_MOST_UNIQUE} values"
+            raise RefusalError(f'"uniqueItems" {reason}; ask for a list in place of a set', where)
+        schema["items"] = {"enum": [value for index, value in enumerate(values) if value not in values[:index]]}
 
     def _narrow_object(self, schema: dict[str, Any], place: _Place) -> None:
         if place.tags and not schema.keys() & {"$ref", "anyOf"}:

@@ -10,6 +10,7 @@ from ollama_native.engine.grammar.lark import ANY_TEXT, Lark, by_character, faul
 from ollama_native.engine.grammar.patterns import is_blank, whole_match
 from ollama_native.engine.grammar.regex import PatternError
 from ollama_native.engine.grammar.schema import prepare
+from ollama_native.engine.grammar.strings import check_length
 from ollama_native.engine.grammar.texts import text_lexeme
 from ollama_native.engine.grammar.values import any_object, json_rule
 from ollama_native.engine.grammar.vocabulary import Vocabulary
@@ -80,6 +81,7 @@ class _Writer:
         return " | ".join(self.write(option, last=last) for option in options)
 
     def _regex(self, pattern: str, last: bool) -> str:
+        check_length(pattern, subject="regular expression")
         try:
             alone = Lark()
             if reason := fault(alone.source(whole_match(pattern, alone.lexeme))):

@@ -1,6 +1,6 @@
 """Writes as rules what llguidance's JSON compiler cannot enforce, and the objects, arrays and unions around it.
 
-That compiler rounds numbers to doubles, has no look-ahead, and cannot keep items apart. It gets all the rest.
+That compiler rounds numbers to doubles, and lacks look-ahead, "uniqueItems" and "propertyNames". It gets the rest.
 """
 
 import json
@@ -13,20 +13,16 @@ from ollama_native.engine.grammar.document import Schema, constants, declared_ty
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.lark import EMPTY, Lark, joined, literal, separated
 from ollama_native.engine.grammar.patterns import looks_ahead
+from ollama_native.engine.grammar.schema import Prepared
 from ollama_native.engine.grammar.texts import text_lexeme
 
-_MOST_UNIQUE = 64
-"""A rule's parameter has a bit for each value that has been used."""
 _COMMA = '", "'
 _UNESCAPED = r'/[^"\\\x00-\x1F\x7F]*/'
 _STRING = {"type", "pattern", "minLength", "maxLength", "allOf", "anyOf", "const", "enum"}
 _ARRAY = {"type", "items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"}
 _OBJECT = {"type", "properties", "required", "additionalProperties"}
-_MAP = {"type", "patternProperties", "additionalProperties", "minProperties", "maxProperties"}
-
-_LONG = "constants of over 15 digits can only be used with plain objects, arrays and unions; write them as strings"
-_AHEAD = "a pattern with look-around can only be used with plain objects, arrays and unions"
-_UNIQUE = '"uniqueItems" can only be used with plain objects, arrays and unions'
+_MAP = {"type", "patternProperties", "additionalProperties", "propertyNames", "minProperties", "maxProperties"}
+_ONLY_PLAIN = "can only be used within plain objects, arrays and unions"
 
 
 def delegated(schema: Schema, definitions: Mapping[str, Schema], options: Mapping[str, Any]) -> str:
@@ -37,8 +33,9 @@ def delegated(schema: Schema, definitions: Mapping[str, Schema], options: Mappin
 class Speller:
     """For the parts of one prepared schema."""
 
-    def __init__(self, definitions: Mapping[str, Schema], options: Mapping[str, Any], lark: Lark) -> None:
-        self._definitions = definitions
+    def __init__(self, prepared: Prepared, options: Mapping[str, Any], lark: Lark) -> None:
+        self._definitions = prepared.definitions
+        self._document = prepared.document
         self._options = options
         self._lark = lark
         self._names: dict[str, str] = {}
@@ -62,6 +59,8 @@ class Speller:
                 if (reference := part.get("$ref")) and reference not in definitions:
                     definitions[reference] = self._definitions[reference]
                     pending.append(definitions[reference])
+        # What several parts refer to is compiled for each.
+        self._document.spend(len(parts) // 4)
         return parts, definitions
 
     def _body(self, schema: dict[str, Any]) -> str | None:
@@ -74,7 +73,7 @@ class Speller:
             return " | ".join(self.value(part) for part in schema.get("anyOf") or schema["allOf"] if part is not False)
         if isinstance(schema.get("type"), list):
             return " | ".join(self._as_type(schema, kind) for kind in schema["type"])
-        if "string" in types and keywords <= _STRING:
+        if "string" in types and keywords <= _STRING and keywords & {"type", "pattern"}:
             return self._string(schema)
         if "array" in types and keywords <= _ARRAY:
             return self._set(schema) if schema.get("uniqueItems") else self._array(schema)
@@ -93,8 +92,8 @@ class Speller:
             self._lark.define(self._names[reference], self.value(self._definitions[reference]))
         return self._names[reference]
 
-    def _string(self, schema: Schema, within: str = _UNESCAPED) -> str:
-        return self._lark.lexeme(rf'"\"" {text_lexeme(schema, self._definitions, within, self._lark)} "\""')
+    def _string(self, schema: Schema) -> str:
+        return self._lark.lexeme(rf'"\"" {text_lexeme(schema, self._definitions, _UNESCAPED, self._lark)} "\""')
 
     def _array(self, schema: dict[str, Any]) -> str | None:
         first, rest = schema.get("prefixItems", []), schema.get("items", True)
@@ -115,60 +114,19 @@ class Speller:
         return f'"[" {f" {_COMMA} ".join(items)} ({_COMMA} {more}){"" if least else "?"} "]"'
 
     def _set(self, schema: dict[str, Any]) -> str:
-        values = None if "prefixItems" in schema else self._values(schema.get("items", True))
-        if values is None or len(values) > _MOST_UNIQUE:
-            reason = (
-                f'"uniqueItems" can only be enforced for up to {_MOST_UNIQUE} listed values; ask for a list instead'
-            )
-            raise RefusalError(reason)
+        values = schema["items"]["enum"]
         least, most = schema.get("minItems", 0), min(schema.get("maxItems", math.inf), len(values))
         if least > most:
             raise RefusalError(f'"uniqueItems" leaves too few values for {least} items')
         if not most:
             return '"[" "]"'
-        # The item, and what follows one. Both know the values that have been used.
+        # An item, and what follows one. Their parameter has a bit for each value that has been used.
         item, more = self._lark.reserve(), self._lark.reserve()
         choices = (f"{_literal(value)} {more}::set_bit({bit}) %if bit_clear({bit})" for bit, value in enumerate(values))
         self._lark.define(item, " | ".join(choices), "::_")
-        ways = f'"]" %if bit_count_ge(_, {least}) | {_COMMA} {item}::_ %if bit_count_lt(_, {most})'
+        ways = f'"]" %if bit_count_gt(_, {max(least - 1, 0)}) | {_COMMA} {item}::_ %if bit_count_le(_, {most - 1})'
         self._lark.define(more, ways, "::_")
         return f'"[" {item}::0x0' + ("" if least else ' | "[" "]"')
-
-    def _values(self, schema: object) -> list[Any] | None:
-        """All that a schema allows, if they are few and plainly listed. No two are equal."""
-        if not isinstance(schema, dict):
-            return None
-        keywords, types = schema.keys() - {"type"}, declared_types(schema)
-        values: list[Any] = []
-        if schema.keys() == {"$ref"}:
-            return self._values(self._definitions[schema["$ref"]])
-        if keywords in ({"const"}, {"enum"}):
-            values = constants(schema) or []
-        elif keywords == {"anyOf"}:
-            for part in schema["anyOf"]:
-                if (listed := self._values(part)) is None or len(values) > _MOST_UNIQUE:
-                    return None
-                values += listed
-        elif not keywords and types <= {"boolean", "null"}:
-            values = [True, False, None]
-        elif types == {"integer"} and len(keywords) == 2:
-            low = (
-                math.ceil(schema["minimum"])
-                if "minimum" in schema
-                else schema.get("exclusiveMinimum", -math.inf) // 1 + 1
-            )
-            high = (
-                schema["maximum"] // 1 if "maximum" in schema else -(-schema.get("exclusiveMaximum", math.inf) // 1) - 1
-            )
-            if not high - low < _MOST_UNIQUE:
-                return None
-            values = list(range(int(low), int(high) + 1))
-        else:
-            return None
-        if len(values) > 2 * _MOST_UNIQUE:
-            return None
-        values = [value for value in values if type_names(value) & types]
-        return [value for index, value in enumerate(values) if value not in values[:index]]
 
     def _object(self, schema: dict[str, Any]) -> str | None:
         """Writes no keys but those that it describes."""
@@ -195,9 +153,8 @@ class Speller:
         patterns = schema.get("patternProperties", {})
         if len(patterns) > 1:
             return None
-        key, value = self.value({"type": "string"}), schema.get("additionalProperties", True)
-        for pattern, described in patterns.items():
-            key, value = self._string({"pattern": pattern}), described
+        key = self._string({"allOf": [schema.get("propertyNames", True), *({"pattern": each} for each in patterns)]})
+        value = next(iter(patterns.values()), schema.get("additionalProperties", True))
         member = self._lark.rule(f'{key} ": " {self.value(value)}')
         return f'"{{" {separated(member, _COMMA, schema.get("minProperties", 0), schema.get("maxProperties"))} "}}"'
 
@@ -211,10 +168,12 @@ def _children(schema: Mapping[str, Any]) -> Iterator[Schema]:
 
 def _obstacle(schema: Mapping[str, Any]) -> str | None:
     if _is_long(schema.get("const")) or _is_long(schema.get("enum")):
-        return _LONG
+        return f"constants of over 15 digits {_ONLY_PLAIN}; write them as strings"
     if any(map(looks_ahead, (schema.get("pattern", ""), *schema.get("patternProperties", ())))):
-        return _AHEAD
-    return _UNIQUE if schema.get("uniqueItems") else None
+        return f"a pattern with look-around {_ONLY_PLAIN}"
+    return next(
+        (f'"{keyword}" {_ONLY_PLAIN}' for keyword in ("uniqueItems", "propertyNames") if keyword in schema), None
+    )
 
 
 def _is_long(value: object) -> bool:

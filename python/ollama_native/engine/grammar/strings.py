@@ -5,23 +5,32 @@ from typing import Any
 from ollama_native.engine.grammar.document import constants, declared_types
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.formats import FORMATS
-from ollama_native.engine.grammar.regex import LONGEST_PATTERN
 
+_LONGEST_PATTERN = 4096
+"""Compiling takes time that grows with the square of the length, and cannot be interrupted."""
 _ANNOTATIONS = ("binary", "password", "path", "file-path", "directory-path")
+
+
+def check_length(pattern: str, where: str = "#", subject: str = "JSON schema") -> None:
+    if len(pattern) > _LONGEST_PATTERN:
+        raise RefusalError(f"a pattern has {len(pattern)} characters; the limit is {_LONGEST_PATTERN}", where, subject)
 
 
 def narrow_strings(schema: dict[str, Any], where: str) -> None:
     for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", ())):
-        if len(pattern) > LONGEST_PATTERN:
-            raise RefusalError(f"a pattern has {len(pattern)} characters; the limit is {LONGEST_PATTERN}", where)
+        check_length(pattern, where)
     name = schema.pop("format", None)
     if name is None or name in _ANNOTATIONS or "string" not in declared_types(schema):
         return
     if name in FORMATS:
         schema["allOf"] = [*schema.get("allOf", ()), {"pattern": FORMATS[name]}]
     # zod has many names of its own, and says with a pattern what each means.
-    elif "pattern" not in schema and constants(schema) is None:
+    elif constants(schema) is None and not any(map(_has_pattern, (schema, *schema.get("allOf", ())))):
         raise RefusalError(f'Unknown format: {name:.60}; describe it with a "pattern"', where)
+
+
+def _has_pattern(schema: object) -> bool:
+    return isinstance(schema, dict) and "pattern" in schema
 
 
 def is_decimal_text(schema: object) -> bool:

@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 from typing import Any
 
-from ollama_native.engine.grammar.document import Document, constants, declared_types, type_names
+from ollama_native.engine.grammar.document import Document, Schema, constants, declared_types, type_names
 
 _DEEPEST_PROPERTY = 3
 
 
-def are_exclusive(document: Document, union: Mapping[str, Any], tags: tuple[str, ...], where: str) -> bool:
-    """`tags` are keys that an object is known to have. False means that there is no proof."""
+def are_exclusive(
+    document: Document, union: Mapping[str, Any], written: list[Schema], tags: tuple[str, ...], where: str
+) -> bool:
+    """False means that there is no proof.
+
+    `written` holds the narrower branches that a reply follows, and `tags` the keys that an object is known to have.
+    """
 
     def shapes(schema: Any) -> Iterator[Mapping[str, Any]]:
         """Schemas that between them allow at least what this one does."""
@@ -41,7 +46,16 @@ def are_exclusive(document: Document, union: Mapping[str, Any], tags: tuple[str,
         keys = (*tags, *_list(one, "required"), *_list(other, "required"))
         return any(differ(_property(one, key), _property(other, key), (), depth + 1) for key in keys)
 
-    return all(differ(one, other, tags, 0) for one, other in combinations(union["oneOf"], 2))
+    def lacks_a_key(ours: Schema, theirs: Any) -> bool:
+        if not isinstance(ours, dict) or declared_types(ours) != {"object"}:
+            return False
+        needs = (_list(shape, "required") for shape in shapes(theirs))
+        return all(any(_property(ours, key) is False for key in keys) for keys in needs)
+
+    return all(
+        differ(one, other, tags, 0) or (lacks_a_key(written_one, other) and lacks_a_key(written_other, one))
+        for (one, written_one), (other, written_other) in combinations(zip(union["oneOf"], written, strict=True), 2)
+    )
 
 
 def _list(schema: Mapping[str, Any], key: str) -> list[Any]:

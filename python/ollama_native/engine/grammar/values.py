@@ -30,7 +30,7 @@ def json_rule(schema: Mapping[str, Any], lark: Lark) -> str:
     if prepared.mixes_keys and _has_control_character([prepared.root, *prepared.definitions.values()]):
         raise RefusalError('control characters cannot be used beside free keys; set "additionalProperties" to false')
     options = _FIXED_SPACING | (_NO_UNICODE_ESCAPES if prepared.mixes_keys else _ALL_ESCAPES)
-    return Speller(prepared.definitions, options, lark).value(prepared.root)
+    return Speller(prepared, options, lark).value(prepared.root)
 
 
 def any_object(lark: Lark) -> str:

@@ -1,6 +1,7 @@
 """A model's tokens, as llguidance and the rules need them."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Set
 from typing import Protocol
 
@@ -28,8 +29,14 @@ class Names:
     def __init__(self, pieces: list[bytes], tokens: Iterable[int]) -> None:
         known = sorted((token for token in tokens if token in range(len(pieces))), reverse=True)
         self.tokens: Mapping[bytes, int] = {pieces[token]: token for token in known if _is_text(pieces[token])}
+        self._sorted = sorted(self.tokens)
         longest_first = sorted(self.tokens, key=len, reverse=True)
         self._pattern = re.compile(b"(%s)" % (b"|".join(map(re.escape, longest_first)) or b"(?!)"))
+
+    def may_start(self, text: bytes) -> bool:
+        """Whether a longer name starts so."""
+        index = bisect_right(self._sorted, text)
+        return index < len(self._sorted) and self._sorted[index].startswith(text)
 
     def split(self, text: bytes) -> list[bytes]:
         """Plain text and names in turn, starting and ending with plain text, which may be empty."""
