@@ -216,6 +216,11 @@ def test_a_request_in_the_shape_of_codexs(model):
     assert reply.usage.input_tokens_details.truncated_tokens == 5
 
 
+def test_stray_arguments_to_a_free_text_tool_are_not_lost(model):
+    model.script = [Text(tool_calls=(ToolCall("patch", {"diff": "A"}, "call_a"),)), done()]
+    assert both_ways(model, tools=[PATCH]).output[0].input == '{"diff":"A"}'
+
+
 def test_a_free_text_tool_is_held_to_its_regular_expression(model):
     (tool,) = translated(
         model, tools=[{**PATCH, "format": {**PATCH["format"], "syntax": "regex", "definition": "a|b"}}]

@@ -67,7 +67,7 @@ class ResponseFormat(BlockFormat):
     def _add_call(self, call: ToolCall) -> None:
         origin = self._origins.get(call.name, Origin(call.name))
         if origin.is_custom:
-            prefix, kind, key, text = "ctc", "custom_tool_call", "input", str(call.arguments.get(CUSTOM_INPUT, ""))
+            prefix, kind, key, text = "ctc", "custom_tool_call", "input", _free_text(call)
         else:
             prefix, kind, key, text = "fc", "function_call", "arguments", arguments_text(call)
         namespace = {"namespace": origin.namespace} if origin.namespace else {}
@@ -109,6 +109,12 @@ class ResponseFormat(BlockFormat):
 
 def _id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
+
+
+def _free_text(call: ToolCall) -> str:
+    """Where the schema was not enforced, the model may have written other arguments, and they must not be lost."""
+    text = call.arguments.get(CUSTOM_INPUT)
+    return text if isinstance(text, str) and len(call.arguments) == 1 else arguments_text(call)
 
 
 def _summary(text: str) -> Json:

@@ -73,6 +73,7 @@ class Toolbox:
         """In Ollama's shape."""
         self.origins: dict[str, Origin] = {}
         self.warnings: list[str] = []
+        self._namesakes: dict[str, set[str]] = {}
         self.echo = self.add(tools, "tools")
 
     def add(self, tools: list[Tool], field: str, namespace: str = "") -> list[Json]:
@@ -90,8 +91,8 @@ class Toolbox:
         if not isinstance(reference, Mapping) or reference.get("name") is None:
             return reference
         name = qualified(reference.get("namespace") or "", str(reference["name"]))
-        namesakes = [flat for flat, origin in self.origins.items() if origin.name == name]
-        return {**reference, "name": namesakes[0] if len(namesakes) == 1 and name not in self.origins else name}
+        namesakes = self._namesakes.get(name, set())
+        return {**reference, "name": min(namesakes) if len(namesakes) == 1 and name not in self.origins else name}
 
     def _add(self, tool: Tool, field: str, namespace: str) -> Json | None:
         if isinstance(tool, _Namespace):
@@ -121,6 +122,7 @@ class Toolbox:
     def _offer(self, tool: _Named, namespace: str, parameters: Json | None, strict: bool | None) -> None:
         name = qualified(namespace, tool.name)
         self.origins[name] = Origin(tool.name, namespace, isinstance(tool, _Custom))
+        self._namesakes.setdefault(tool.name, set()).add(name)
         function = {"name": name, "description": tool.description or None, "parameters": parameters, "strict": strict}
         self.functions.append({"function": function})
 
