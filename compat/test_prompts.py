@@ -9,7 +9,7 @@ import pytest
 
 from compat.models import ONE_THREAD
 from compat.sides import digest_of
-from ollama_native.request import Preset
+from ollama_native.request import Message, Preset, ToolCall
 from tests.chat import prompt_cases as cases
 
 
@@ -57,7 +57,7 @@ def counted(side, model, request):
 
 
 def can_be_run(request, prompt):
-    """We only render tools and thinking. A prompt that starts with the BOS has a test of its own."""
+    """Tools and thinking are only rendered here. A prompt that starts with the BOS has a test of its own."""
     thinks = request.think or "Think" in request.preset.template
     return prompt and not (request.tools or thinks or prompt.startswith("<s>"))
 
@@ -88,6 +88,34 @@ def test_only_we_keep_schema_keywords(both, model_for):
     theirs, ours = (rendered(side, model_for(asked.preset), asked) for side in both)
     assert "minimum" not in theirs
     assert ours == theirs.replace('"integer"', '"integer","minimum":1')
+
+
+def test_only_we_keep_the_order_of_a_schema(both, model_for):
+    parameters = {"properties": {"b": {"description": "B", "type": "string"}, "a": {}}, "type": "object"}
+    tool = {"type": "function", "function": {"name": "f", "parameters": parameters}}
+    asked = cases.with_tools("{{ json .Function.Parameters }}", tool)
+    assert [rendered(side, model_for(asked.preset), asked) for side in both] == [
+        '{"type":"object","properties":{"a":{},"b":{"type":"string","description":"B"}}}',
+        '{"properties":{"b":{"description":"B","type":"string"},"a":{}},"type":"object"}',
+    ]
+
+
+def test_only_we_keep_the_order_and_the_digits_of_arguments(both, model_for):
+    asked = cases.with_call("{{ range $key, $value := .Function.Arguments }}{{ $key }}={{ $value }};{{ end }}")
+    called = Message("assistant", tool_calls=(ToolCall("f", {"b": 1000000, "a": 9007199254740993}),))
+    asked = replace(asked, messages=(asked.messages[0], called))
+    assert [rendered(side, model_for(asked.preset), asked) for side in both] == [
+        "a=9.007199254740992e+15;b=1e+06;",
+        "b=1000000;a=9007199254740993;",
+    ]
+
+
+def test_only_we_print_a_function_as_json(both, model_for):
+    asked = cases.with_tools("{{ .Function }}", cases.CLOCK)
+    assert [rendered(side, model_for(asked.preset), asked) for side in both] == [
+        "{clock  { <nil> <nil> [] {}}}",
+        '{"name":"clock","description":"","parameters":{"type":"","properties":null}}',
+    ]
 
 
 def test_only_we_drop_whole_turns(both, model_for):

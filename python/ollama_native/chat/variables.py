@@ -1,4 +1,4 @@
-"""Messages and tools as a Go template sees them: Ollama's fields, in its order, printing as they print there."""
+"""Messages and tools as a Go template sees them: Ollama's fields, with each schema whole and in its own order."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,7 @@ from typing import Any
 
 from ollama_native.chat.gotemplate.marshal import to_json
 from ollama_native.chat.gotemplate.printing import sprint
-from ollama_native.chat.gotemplate.values import GoType, Map, Slice, Struct, is_nil
-from ollama_native.errors import InvalidRequestError
+from ollama_native.chat.gotemplate.values import GoType, Map, Slice, Struct, Whole
 from ollama_native.request import Message, ToolCall
 
 _TYPESCRIPT = {
@@ -99,20 +98,18 @@ def _property(source: object) -> Struct:
 
 
 def _read(source: Mapping[str, Any], key: str, *kinds: type) -> Any:
-    value = source.get(key)
-    if value is not None and not isinstance(value, kinds):
-        raise InvalidRequestError(f'tools: "{key}" cannot be of type {type(value).__name__}')
-    return value
+    """A keyword of another type than its field leaves that empty, and still shows in the schema's JSON."""
+    return value if isinstance(value := source.get(key), kinds) else None
 
 
 def _plain(value: object) -> Any:
     """JSON data as Go decodes it, where every number is a float. Integers that a float would round stay whole."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(inner) for key, inner in value.items()}
+        return Map(_OBJECT, {str(key): _plain(inner) for key, inner in value.items()})
     if isinstance(value, list | tuple):
         return [_plain(inner) for inner in value]
     if isinstance(value, int) and not isinstance(value, bool) and abs(value) <= 2**53:
-        return float(value)
+        return Whole(value)
     return value
 
 
@@ -123,34 +120,27 @@ def _typescript_type(schema: Struct) -> str:
     return " | ".join(_TYPESCRIPT.get(str(name), "any") for name in fields["Type"]) or "any"
 
 
-def _as_json(struct: Struct, always: Sequence[str]) -> object:
-    """The fields under their JSON names, without the empty ones; then the schema keywords that have no field."""
-    if isinstance(struct.source, bool):
-        return struct.source
-    named = {_json_name(name): value for name, value in struct.fields.items()}
-    members = {key: value for key, value in named.items() if key in always or not _is_omitted(value)}
-    if isinstance(struct.source, Mapping):
-        members |= {str(key): _plain(value) for key, value in struct.source.items() if key not in named}
-    return Struct(_OBJECT, members)
+def _fields_json(struct: Struct) -> Map:
+    return Map(_OBJECT, {name.lower(): value for name, value in struct.fields.items() if value is not None})
 
 
-def _json_name(field: str) -> str:
-    return "$defs" if field == "Defs" else field[0].lower() + field[1:]
-
-
-def _is_omitted(value: object) -> bool:
-    return is_nil(value) or (isinstance(value, str | Slice) and not value)
+def _parameters_json(parameters: Struct) -> object:
+    return _plain(parameters.source or {"type": "", "properties": None})
 
 
 def _one_or_list(names: Slice) -> object:
     return names[0] if len(names) == 1 else None if names.is_nil else list(names)
 
 
+def _to_map(properties: Map) -> Map:
+    return Map(_OBJECT, properties)
+
+
 def _object_text(entries: Map) -> str:
     return "{}" if entries.is_nil else to_json(entries)
 
 
-_OBJECT = GoType("object")
+_OBJECT = GoType("map[string]interface {}")
 _ANYTHING = GoType("[]interface {}")
 _STRINGS = GoType("[]string")
 _IMAGES = GoType("[]Image")
@@ -161,17 +151,18 @@ _TOOL_CALL = GoType("ToolCall")
 _CALLED_FUNCTION = GoType("ToolCallFunction")
 _ARGUMENTS = GoType("Arguments", {"String": _object_text})
 _TOOLS = GoType("Tools", {"String": to_json})
-_TOOL = GoType("Tool", {"String": to_json}, lambda tool: _as_json(tool, ["type", "function"]))
-_FUNCTION = GoType("ToolFunction", marshal=lambda function: _as_json(function, ["name", "description", "parameters"]))
-_PARAMETERS = GoType("Parameters", marshal=lambda parameters: _as_json(parameters, ["type", "properties"]))
+_TOOL = GoType("Tool", {"String": to_json}, _fields_json)
+# Qwen's templates print `.Function` where JSON belongs. Ollama dumps the struct, without most keywords.
+_FUNCTION = GoType("ToolFunction", {"String": to_json}, _fields_json)
+_PARAMETERS = GoType("Parameters", {"String": to_json}, _parameters_json)
 _PROPERTIES = GoType("Properties", {"String": _object_text}, absent=lambda: _property({}))
-# Ollama sorts a tool's own properties, but keeps those of a nested object in the order given.
 _NESTED_PROPERTIES = GoType(
     "Properties",
-    {"String": lambda each: "<nil>" if each.is_nil else to_json(each), "Len": len, "ToMap": dict},
-    lambda each: None if each.is_nil else Struct(_OBJECT, each),
-    _PROPERTIES.absent,
+    {"String": lambda each: "<nil>" if each.is_nil else to_json(each), "Len": len, "ToMap": _to_map},
+    absent=_PROPERTIES.absent,
 )
-_PROPERTY = GoType("Property", {"ToTypeScriptType": _typescript_type}, lambda schema: _as_json(schema, []))
+_PROPERTY = GoType(
+    "Property", {"String": to_json, "ToTypeScriptType": _typescript_type}, lambda schema: _plain(schema.source)
+)
 _CHOICES = GoType("[]Property")
 _TYPE_NAMES = GoType("PropertyType", {"String": lambda names: sprint(_one_or_list(names) or "")}, _one_or_list)

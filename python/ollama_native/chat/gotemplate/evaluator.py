@@ -20,8 +20,8 @@ from ollama_native.chat.gotemplate.nodes import (
     Variable,
 )
 from ollama_native.chat.gotemplate.printing import printed
-from ollama_native.chat.gotemplate.strings import quote, to_bytes
-from ollama_native.chat.gotemplate.values import is_integer, member, type_of
+from ollama_native.chat.gotemplate.strings import quote
+from ollama_native.chat.gotemplate.values import entries, is_integer, member, type_of
 
 
 class Evaluator:
@@ -170,7 +170,7 @@ def _elements(value: object, variables: int) -> Iterable[tuple[object, object]]:
     if isinstance(value, list):
         return enumerate(value)
     if isinstance(value, dict):
-        return ((key, value[key]) for key in sorted(value, key=to_bytes))
+        return entries(value)
     if isinstance(value, int) and is_integer(value):
         if variables == 2:
             raise TemplateError(f"can't use {value} to iterate over more than one variable")

@@ -1,4 +1,4 @@
-"""JSON as Go writes it: compact, safe inside HTML, with the keys of maps sorted."""
+"""JSON as Go writes it: compact, and safe inside HTML."""
 
 import json
 import math
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from ollama_native.chat.gotemplate.faults import Output
-from ollama_native.chat.gotemplate.strings import escape_each, is_stray_byte, to_bytes
-from ollama_native.chat.gotemplate.values import Struct, is_nil, type_of
+from ollama_native.chat.gotemplate.strings import escape_each, is_stray_byte
+from ollama_native.chat.gotemplate.values import Struct, entries, is_nil, type_of
 
 
 class _NotJsonError(Exception):
@@ -42,7 +42,7 @@ def _write(value: object, output: Output) -> None:
             _write(element, output)
         output.write("]")
     elif isinstance(value, dict):
-        _write_object(((key, value[key]) for key in sorted(value, key=to_bytes)), output)
+        _write_object(entries(value), output)
     elif isinstance(value, Struct):
         _write_object(value.fields.items(), output)
     else:

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ollama_native.chat.gotemplate.faults import Output
-from ollama_native.chat.gotemplate.strings import rejoin, to_bytes
-from ollama_native.chat.gotemplate.values import Byte, Struct, is_nil, type_of
+from ollama_native.chat.gotemplate.strings import rejoin
+from ollama_native.chat.gotemplate.values import Byte, Struct, Whole, entries, is_nil, type_of
 from ollama_native.chat.gotemplate.verbs import Spec, format_complex, format_float, format_integer, format_string
 
 NO_VALUE = "<no value>"
@@ -60,6 +60,8 @@ def _scalar(value: object, spec: Spec) -> str | None:
             return format_integer(value, replace(spec, verb="x", flags=spec.flags + "#"))
         case int():
             return format_integer(value, spec)
+        case Whole() if spec.verb == "v":
+            return format_integer(int(value), spec)
         case float():
             return format_float(value, spec)
         case complex():
@@ -75,7 +77,7 @@ def _write_container(value: list[object] | dict[str, object] | Struct, spec: Spe
     if isinstance(value, list):
         opener, closer, items = "[", "]", ((None, element) for element in value)
     elif isinstance(value, dict):
-        opener, closer, items = "map[", "]", ((key, value[key]) for key in sorted(value, key=to_bytes))
+        opener, closer, items = "map[", "]", entries(value)
     else:
         opener, closer, items = "{", "}", value.fields.items()
     separator = " "

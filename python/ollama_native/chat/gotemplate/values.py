@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ollama_native.chat.gotemplate.faults import TemplateError
+from ollama_native.chat.gotemplate.strings import to_bytes
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Byte(int):
     """What indexing a string gives."""
 
 
+class Whole(float):
+    """An integer of JSON. It is a float, as in Go, but prints without an exponent."""
+
+
 class Slice(list[object]):
     """A list of a named type. Made from `None` it is Go's nil slice: empty, equal to `nil`, and `null` in JSON."""
 
@@ -36,7 +41,7 @@ class Slice(list[object]):
 
 
 class Map(dict[str, object]):
-    """A map of a named type, nil when made from `None`."""
+    """A map of a named type, nil when made from `None`. Unlike Go's maps, and a plain `dict`, it keeps its order."""
 
     def __init__(self, go_type: GoType, items: Mapping[str, object] | None) -> None:
         super().__init__(items or {})
@@ -82,6 +87,10 @@ def is_nil(value: object) -> bool:
 
 def is_integer(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
+
+
+def entries(mapping: dict[str, object]) -> Iterable[tuple[str, object]]:
+    return mapping.items() if isinstance(mapping, Map) else sorted(mapping.items(), key=lambda item: to_bytes(item[0]))
 
 
 def entry(mapping: dict[str, object], key: str) -> object:
