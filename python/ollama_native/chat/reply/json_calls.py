@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from ollama_native.chat.reply.json_form import ID_CHARACTER, Form, Id, Part, Slot, atoms
+from ollama_native.chat.reply.json_form import ID_CHARACTER, MARKER, Form, Id, Part, Slot, atoms
 from ollama_native.chat.reply.json_reader import JsonReader
 from ollama_native.chat.reply.syntax import CallReader, Tool
 from ollama_native.rules import SPACE, Json, OneOf, Regex, Repeat, Rule, Series, Verbatim, optional, series
@@ -92,13 +93,15 @@ LISTED = JsonCalls("<tool_call>", "<tool_call>[", separator=", ", tail="]</tool_
 
 
 def _spaced(text: str, *, freely: bool) -> list[Rule]:
-    """`freely` also frees plain spaces, and the places after colons and commas."""
+    """`freely` also frees plain spaces, and the places after colons and commas and between markers."""
     rules: list[Rule] = []
-    for atom in atoms(text):
+    for before, atom in pairwise(["", *atoms(text)]):
         if atom in ("[", "]", "{", "}"):
             rules += [SPACE, atom, SPACE]
         elif atom.isspace() and (freely or "\n" in atom):
             rules.append(SPACE)
+        elif freely and MARKER.fullmatch(before) and MARKER.fullmatch(atom):
+            rules += [SPACE, atom]
         else:
             rules += [atom, SPACE] if freely and atom in (":", ",") else [atom]
     return rules

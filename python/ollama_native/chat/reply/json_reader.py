@@ -8,6 +8,7 @@ from typing import Any
 
 from ollama_native.chat.reply.cursor import Cursor, Steps, decode
 from ollama_native.chat.reply.json_form import ID_CHARACTER, Form, Id, Part, Slot, words
+from ollama_native.chat.reply.stepped import SteppedReader
 from ollama_native.chat.reply.syntax import Outcome, Tool
 from ollama_native.request import ToolCall
 
@@ -21,30 +22,14 @@ _ID = re.compile(f"{ID_CHARACTER}*")
 _DIGITS = re.compile("[0-9]*")
 
 
-class JsonReader:
-    """A `CallReader`. Where a list breaks, the calls before that place stand and the rest is content."""
+class JsonReader(SteppedReader):
+    """Where a list breaks, the calls before that place stand and the rest is content."""
 
     def __init__(self, form: Form, tools: Sequence[Tool]) -> None:
+        super().__init__()
         self._form = form
         self._names = {tool.name for tool in tools}
-        self._cursor = Cursor()
         self._objects = _Objects(self._cursor, form, self._names)
-        self._steps = self._read()
-
-    def feed(self, text: str) -> Outcome | None:
-        self._cursor.add(text)
-        try:
-            next(self._steps)
-        except StopIteration as stop:
-            outcome: Outcome = stop.value
-            return outcome
-        return None
-
-    def finish(self) -> Outcome:
-        self._cursor.ended = True
-        outcome = self.feed("")
-        assert outcome is not None, "no step waits once the text has ended"
-        return outcome
 
     def _read(self) -> Steps[Outcome]:
         cursor, calls, end = self._cursor, list[ToolCall](), 0
@@ -73,7 +58,8 @@ class JsonReader:
         return closings
 
     def _separator(self) -> Steps[None]:
-        if not (self._form.separator and (yield from self._phrase(self._form.separator.strip(", \n") or ","))):
+        separator = self._form.separator or ""
+        if not (separator.strip() and (yield from self._phrase(separator))):
             yield from self._cursor.skip()
             yield from self._cursor.take(",;")
 
@@ -117,14 +103,7 @@ class JsonReader:
         return ToolCall(name, arguments)
 
     def _phrase(self, text: str) -> Steps[bool]:
-        """Passes all of the text, however it is spaced, or nothing."""
-        start = self._cursor.mark()
-        for word in words(text):
-            yield from self._cursor.skip()
-            if not (yield from self._cursor.take([word])):
-                self._cursor.rewind(start)
-                return False
-        return True
+        return self._words(words(text))
 
 
 class _Objects:
