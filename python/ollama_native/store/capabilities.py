@@ -15,10 +15,10 @@ from ollama_native.store.summary import Summary
 
 _TOOL_PARSERS = ("functiongemma", "gemma4-no-thinking", "glm-ocr", "lfm2", "ministral", "olmo3", "qwen3", "qwen3-coder",
                  "qwen3-vl-instruct")  # fmt: skip
-_TOOL_AND_THINKING_PARSERS = ("cogito", "cohere", "deepseek3", "gemma4", "glimmer", "glm-4.7", "harmony", "laguna",
-                              "lfm2-thinking", "nemotron-3-nano", "nemotron-3.5-nano", "ornith", "poolside-v1",
-                              "qwen3-thinking", "qwen3-vl-thinking", "qwen3.5")  # fmt: skip
-_PARSER_GRANTS = {
+_TOOL_AND_THINKING_PARSERS = ("cogito", "cohere", "deepseek3", "gemma4", "glimmer", "glm-4.6", "glm-4.7", "harmony",
+                              "laguna", "lfm2-thinking", "nemotron-3-nano", "nemotron-3.5-nano", "ornith",
+                              "poolside-v1", "qwen3-thinking", "qwen3-vl-thinking", "qwen3.5")  # fmt: skip
+PARSER_GRANTS = {
     **dict.fromkeys(_TOOL_PARSERS, ("tools",)),
     **dict.fromkeys(_TOOL_AND_THINKING_PARSERS, ("tools", "thinking")),
     "olmo3-think": ("thinking",),
@@ -31,7 +31,7 @@ def capabilities(contents: Contents, weights: Summary | None) -> tuple[str, ...]
         *(_of_weights(weights) if weights else ()),
         *_of_projectors(contents),
         *_of_templates(contents, weights),
-        *_PARSER_GRANTS.get(contents.setting("parser"), ()),
+        *PARSER_GRANTS.get(contents.setting("parser"), ()),
         *(["thinking"] if contents.setting("model_family") in ("gptoss", "gpt-oss") else ()),
     ]
     return tuple(dict.fromkeys(found))
@@ -57,7 +57,7 @@ def _of_templates(contents: Contents, weights: Summary | None) -> list[str]:
     jinja = weights.jinja if weights and not contents.setting("renderer") else ""
     facts = contents.template, jinja, contents.setting("parser")
     key = hashlib.sha256(repr((facts, settings.text("OLLAMA_GO_TEMPLATE"))).encode()).hexdigest()[:16]
-    return list(derived.remembered(contents.store, contents.manifest.config, f"grants-{key}", _grants, *facts))
+    return list(derived.remembered(contents.store, contents.manifest.config, f"grants2-{key}", _grants, *facts))
 
 
 def _grants(template: str, jinja: str, parser: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from ollama_native.chat.layout import Tools
 from ollama_native.chat.named import chatml, qwen3_coder
 from ollama_native.chat.named.history import has_answer, split_prefill, thinking_and_content
 from ollama_native.chat.reply.keyed_calls import QWEN
-from ollama_native.chat.reply.keyed_values import as_json
+from ollama_native.chat.reply.keyed_form import as_json
 from ollama_native.chat.reply.tagged import Tagged, Thinking
 from ollama_native.request import Message, Think
 
@@ -19,7 +19,7 @@ def render(messages: Sequence[Message], tools: Tools, think: Think) -> str:
 
     def reply(message: Message, is_recent: bool) -> str:
         thinking, content = thinking_and_content(message)
-        answer = qwen3_coder.answer(replace(message, content=content))
+        answer = qwen3_coder.answer(content, message.tool_calls)
         return chatml.thought(thinking.strip()) + answer if thinks and is_recent else answer
 
     finished, prefill = split_prefill([replace(message, content=message.content.strip()) for message in messages])

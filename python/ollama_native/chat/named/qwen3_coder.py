@@ -7,9 +7,9 @@ from ollama_native.chat.layout import Tools
 from ollama_native.chat.named import chatml
 from ollama_native.chat.named.history import split_prefill
 from ollama_native.chat.reply.keyed_calls import QWEN
-from ollama_native.chat.reply.keyed_values import as_json
+from ollama_native.chat.reply.keyed_form import as_json
 from ollama_native.chat.reply.tagged import Tagged
-from ollama_native.request import Message, Think
+from ollama_native.request import Message, Think, ToolCall
 
 PARSER = Tagged(calls=QWEN)
 
@@ -47,8 +47,8 @@ def render(messages: Sequence[Message], tools: Tools, think: Think) -> str:
     if tools:
         listed = [line for tool in tools for line in _function(tool["function"])]
         system = f"{system or _DEFAULT_SYSTEM}\n\n{instructions(listed)}"
-    history = chatml.history(rest, lambda message, _: answer(message), after_results="\n")
-    return (chatml.turn("system", system) if system else "") + history + chatml.ASSISTANT + answer(prefill)
+    history = chatml.history(rest, lambda message, _: _reply(message), after_results="\n")
+    return (chatml.turn("system", system) if system else "") + history + chatml.ASSISTANT + _reply(prefill)
 
 
 def instructions(listed: Sequence[str]) -> str:
@@ -56,11 +56,12 @@ def instructions(listed: Sequence[str]) -> str:
     return "\n".join([*lines, _HOW_TO_CALL])
 
 
-def answer(message: Message) -> str:
-    if not message.tool_calls:
-        return message.content
-    calls = "\n".join(map(QWEN.write, message.tool_calls))
-    return f"{content}\n\n{calls}" if (content := message.content.strip()) else calls
+def answer(content: str, calls: Sequence[ToolCall]) -> str:
+    return "\n\n".join(filter(None, [content, "\n".join(map(QWEN.write, calls))]))
+
+
+def _reply(message: Message) -> str:
+    return answer(message.content.strip(), message.tool_calls) if message.tool_calls else message.content
 
 
 def _function(function: Mapping[str, Any]) -> Iterator[str]:

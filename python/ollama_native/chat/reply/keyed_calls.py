@@ -1,33 +1,52 @@
-"""Tool calls whose arguments are written key by key, between tags."""
+"""Tool calls whose arguments are written key by key, as Qwen3-Coder's and GLM's are."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ollama_native.chat.reply.keyed_values import written
-from ollama_native.request import ToolCall
+from ollama_native.chat.reply.keyed_form import KeyedForm
+from ollama_native.chat.reply.keyed_reader import KeyedReader
+from ollama_native.chat.reply.keyed_rules import arguments_rule
+from ollama_native.chat.reply.syntax import CallReader, Tool
+from ollama_native.rules import OneOf, Rule, Verbatim, series
 
 
 @dataclass(frozen=True)
-class KeyedCalls:
-    opening: str
-    before_name: str
-    after_name: str
-    before_key: str
-    after_key: str
-    after_value: str
-    closing: str
+class KeyedCalls(KeyedForm):
+    """A `Calls`. Its tags and their layout are forced."""
+
     anywhere = True
 
-    def write(self, call: ToolCall) -> str:
-        pairs = (
-            f"{self.before_key}{k}{self.after_key}{written(v)}{self.after_value}" for k, v in call.arguments.items()
+    def trigger(self, tools: Sequence[Tool]) -> str:
+        return re.escape(self.opening)
+
+    def rule(self, tools: Sequence[Tool], *, parallel: bool) -> Rule:
+        calls = (
+            series(Verbatim(tool.name), self.after_name, arguments_rule(self, {} if tool.loose else tool.parameters))
+            for tool in tools
         )
-        return "".join([self.opening, self.before_name, call.name, self.after_name, *pairs, self.closing])
+        return series(self.opening + self.before_name, OneOf(tuple(calls)), self.closing)
+
+    def reader(self, tools: Sequence[Tool]) -> CallReader:
+        return KeyedReader(self, tools)
 
 
 QWEN = KeyedCalls(
-    "<tool_call>", "\n<function=", ">\n", "<parameter=", ">\n", "\n</parameter>\n", "</function>\n</tool_call>"
+    opening="<tool_call>",
+    before_name="\n<function=",
+    after_name=">\n",
+    before_key="<parameter=",
+    after_key=">\n",
+    after_value="\n</parameter>\n",
+    closing="</function>\n</tool_call>",
 )
-GLM = KeyedCalls("<tool_call>", "", "", "<arg_key>", "</arg_key><arg_value>", "</arg_value>", "</tool_call>")
-GLM_LINES = KeyedCalls(
-    "<tool_call>", "", "\n", "<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n", "</tool_call>"
+GLM = KeyedCalls(
+    opening="<tool_call>",
+    before_name="",
+    after_name="",
+    before_key="<arg_key>",
+    after_key="</arg_key><arg_value>",
+    after_value="</arg_value>",
+    closing="</tool_call>",
 )
+GLM_LINES = replace(GLM, after_name="\n", after_key="</arg_key>\n<arg_value>", after_value="</arg_value>\n")
