@@ -1,7 +1,6 @@
-from functools import cache
-
 import pytest
 
+from ollama_native.engine.grammar import Grammars
 from ollama_native.request import Message, ToolChoice
 from tests.chat import replies
 from tests.chat.harmony.samples import (
@@ -18,14 +17,15 @@ from tests.chat.harmony.samples import (
     TOOLS,
     after,
 )
+from tests.grammar.spelling import END, Bytes
 
 MARKERS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>")
 WORDS = (" to", "=functions", ">{")
 VOCABULARIES = {
-    "control": {"special": MARKERS, "words": WORDS},
-    "added": {"words": (*MARKERS, *WORDS)},
-    "mixed": {"special": MARKERS[-1:], "words": (*MARKERS[:-1], *WORDS)},
-    "spelled": {"words": WORDS},
+    "control": {"special": MARKERS},
+    "added": {"added": MARKERS},
+    "mixed": {"special": MARKERS[-1:], "added": MARKERS[:-1]},
+    "spelled": {},
 }
 CALL = TO_WEATHER + OSLO
 ADD = '<|channel|>commentary to=functions.add<|message|>{"a": 1}'
@@ -33,24 +33,35 @@ REQUIRED = ToolChoice("required")
 ASKED = Message("user", "Well?")
 
 
-class Added(replies.Bytes):
-    """As llama.cpp files the markers of gpt-oss."""
-
-    def added_tokens(self):
-        return {token for token, piece in enumerate(self.pieces()) if piece.decode("latin-1") in MARKERS}
-
-
-vocabulary = cache(Added)
+class Lexicon(Bytes):
+    def __init__(self, special=(), added=()):
+        super().__init__(special, added, WORDS)
+        self.piece = self.pieces().__getitem__
+        self.grammars = Grammars(self)
+        self.encode = Bytes(words=[*special, *added, *WORDS]).encode_exactly
 
 
-@pytest.fixture(params=VOCABULARIES)
-def check(request, monkeypatch):
-    monkeypatch.setattr(replies, "vocabulary", vocabulary)
+@pytest.fixture(scope="module", params=VOCABULARIES)
+def lexicon(request):
+    return Lexicon(**VOCABULARIES[request.param])
 
+
+def writes(guide, lexicon, text):
+    for token in lexicon.encode(text.encode()):
+        if not replies.may_follow(guide, token):
+            return False
+        guide.accept(token)
+    return True
+
+
+@pytest.fixture
+def check(lexicon):
     def check(allowed=(), refused=(), **fields):
-        expected = replies.expect(**{"think": True, **fields})
+        stages = SYNTAX.stages(replies.expect(**{"think": True, **fields}))
         for text in [*allowed, *refused]:
-            assert replies.allows(SYNTAX, expected, text, **VOCABULARIES[request.param]) == (text in allowed), text
+            guide = replies.guide(stages, lexicon)
+            may_end = writes(guide, lexicon, text) and (guide.complete or replies.may_follow(guide, END))
+            assert may_end == (text in allowed), text
 
     return check
 
@@ -125,13 +136,9 @@ def test_built_in_tools_need_no_schema(check):
     check(allowed, [search + "{}", search + "a", python, python + "{1}", python + "1<|end|>"], tools=BUILT_IN)
 
 
-def test_a_model_that_ends_while_it_thinks_is_led_to_its_answer():
-    lexicon = vocabulary(MARKERS, WORDS)
+def test_a_model_that_ends_while_it_thinks_is_led_to_its_answer(lexicon):
     guide = replies.guide(SYNTAX.stages(replies.expect(think=True, format=["yes"])), lexicon)
-    for token in lexicon.encode(f"{ANALYSIS}Hm."):
-        guide.accept(token)
-    assert guide.divert(replies.END)
-    for token in lexicon.encode(f"{NEXT}{FINAL}yes"):
-        assert replies.may_follow(guide, token)
-        guide.accept(token)
+    assert writes(guide, lexicon, f"{ANALYSIS}Hm.")
+    assert guide.divert(END)
+    assert writes(guide, lexicon, f"{NEXT}{FINAL}yes")
     assert guide.complete
