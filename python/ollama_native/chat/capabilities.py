@@ -15,6 +15,11 @@ BARE_TEMPLATE = "{{ .Prompt }}"
 _GO_TOOL_RESULTS = re.compile(r'eq \.Role "tool"|tool_response|TOOL_RESULTS')
 _JINJA_TOOL_CALLS = re.compile(r"tool_calls|assistant_tool_call")
 _JINJA_TOOL_RESULTS = re.compile(r"""tool_response|tool_results|ipython|(role['"]\]|message\.role) == ['"]tool['"]""")
+_JINJA_THINKING = re.compile(
+    r"\w[:|]think[>']|</think[:{]|\[/THINK]|END_THINKING|marker \[BEGIN FINAL|content_thinking"
+    r"|channel>thought|channel\|>analysis|to=self|close_tag\('think'\)"
+)
+"""The other ways in which vendors mark thinking. Only rendering can tell for sure, and that needs the native code."""
 
 parsed = lru_cache(maxsize=32)(Template)
 
@@ -27,8 +32,11 @@ class _Features:
 
 def template_capabilities(preset: Preset, jinja: str) -> tuple[str, ...]:
     """Which of "tools", "insert" and "thinking" the chosen template grants. `jinja` is the weights' own, or empty."""
-    features = _jinja_features(jinja) if uses_jinja(preset, jinja) else _go_features(preset.template)
-    return features.capabilities
+    if not uses_jinja(preset, jinja):
+        return _go_features(preset.template).capabilities
+    # Ollama knows only <think>, so the other tags have no part in the choice of a template.
+    more = ["thinking"] if _JINJA_THINKING.search(jinja) else []
+    return tuple(dict.fromkeys([*_jinja_features(jinja).capabilities, *more]))
 
 
 def uses_jinja(preset: Preset, jinja: str) -> bool:

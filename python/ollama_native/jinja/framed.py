@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ollama_native.chat.reply.scanning import held_back
 from ollama_native.chat.reply.syntax import Expected, Reader
-from ollama_native.chat.reply.tagged import Tagged
+from ollama_native.chat.reply.tagged import Tagged, Thinking
 from ollama_native.errors import InvalidRequestError
 from ollama_native.events import Text
 from ollama_native.jinja.upstream_calls import UpstreamCalls
@@ -31,7 +31,7 @@ class Framed(Tagged):
         return "" if prompt.endswith(self.content_opening) and not closing else closing + self.content_opening
 
     def reader(self, expected: Expected) -> Reader:
-        reader = super().reader(expected)
+        reader = self._tagged(expected).reader(expected)
         if not (self.is_framed or self.strays):
             return reader
         openings = () if self._is_open(expected) else (self.content_opening.lstrip(), *self.strays)
@@ -43,7 +43,14 @@ class Framed(Tagged):
             expected = _with_free_calls(expected)
         if self.is_framed and expected.format is not None and not self._is_open(expected):
             expected = replace(expected, format=series(self.content_opening, expected.format))
-        return super().stages(expected)
+        return self._tagged(expected).stages(expected)
+
+    def _tagged(self, expected: Expected) -> Tagged:
+        """A level of thinking may have tags of its own, such as <think_fast>, and then the prompt opens them."""
+        thinking, end = self.thinking, expected.prompt[-100:].rstrip()
+        if thinking and (level := re.search(rf"{re.escape(thinking.opening[:-1])}(_\w+>)\Z", end)):
+            thinking = Thinking(level[0], thinking.closing[:-1] + level[1])
+        return Tagged(thinking, self.calls, self.trims, self.calls_end_thinking)
 
     def _is_open(self, expected: Expected) -> bool:
         ends = [self.content_opening, expected.prefill.content if expected.prefill else ""]

@@ -1,9 +1,18 @@
 """Finds the tags around a model's thinking and around its content."""
 
 from ollama_native.chat.reply.json_form import MARKER
-from ollama_native.chat.reply.thinking import Thinking
+from ollama_native.chat.reply.syntax import Expected
+from ollama_native.chat.reply.thinking import Start, Thinking
 from ollama_native.jinja.framed import Framed
 from ollama_native.jinja.samples import ANSWER, THOUGHT, Samples
+
+
+class _ThinkingMessage(Thinking):
+    """It is closed as any message is, so a prompt that ends so has not passed over it."""
+
+    def start(self, expected: Expected) -> Start:
+        start = super().start(expected)
+        return Start.UNDECIDED if start is Start.CLOSED else start
 
 
 def find_frame(samples: Samples) -> Framed:
@@ -40,7 +49,8 @@ def _thinking(samples: Samples, content_opening: str) -> Thinking | None:
     if shown and content_opening:
         # Between two messages of a turn, the closing of one and the header of the next go together.
         closing = after.partition(ANSWER)[0].removesuffix(content_opening).strip()
-        return Thinking(before.strip(), closing) if before.strip() and closing else None
+        kind = _ThinkingMessage if samples.prompt.endswith(closing) else Thinking
+        return kind(before.strip(), closing) if before.strip() and closing else None
     if not (format.thinking_opening and format.thinking_closings):
         return None
     opening, closing = format.thinking_opening, format.thinking_closings[0].strip()

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ollama_native.chat.reply.syntax import Tool
-from ollama_native.jinja.outline import LIMITS, Outline, Outliner, refuse
+from ollama_native.errors import InvalidRequestError
+from ollama_native.jinja.outline import LIMITS, Outline, outline_of, refuse
 from ollama_native.request import ToolCall
 from ollama_native.rules import Bare, Json, OneOf, Regex, Repeat, Rule, Verbatim, one_of, optional, series
 
@@ -43,10 +44,13 @@ class Notation(ABC):
     def _ordered(self, keys: Sequence[str]) -> Sequence[str]:
         return keys
 
+    def _outline(self, tool: Tool) -> Outline:
+        return outline_of(tool, LIMITS)
+
     def _call(self, tools: Sequence[Tool]) -> Rule:
         opening, closing = self.brackets
         return OneOf(
-            tuple(series(Verbatim(tool.name), opening, self._members(_outline(tool)), closing) for tool in tools)
+            tuple(series(Verbatim(tool.name), opening, self._members(self._outline(tool)), closing) for tool in tools)
         )
 
     def _members(self, outline: Outline) -> Rule:
@@ -75,11 +79,20 @@ class Notation(ABC):
 class _Pythonic(Notation):
     """A list of Python's calls. Upstream reads JSON for a value too, and only that can be held to a whole schema."""
 
-    _QUOTED = Regex(r"'(?:[^'\\\x00-\x1f]|\\['\\nrt])*'")
+    _QUOTED = Regex(r"'(?:[^'\\]|\\['\\nrt])*'")
 
     def write(self, calls: Sequence[ToolCall]) -> str:
         written = (f"{call.name}({self._pairs(call.arguments)})" for call in calls)
         return f"{self.opening}{self.before_name}{self.separator.join(written)}{self.closing}"
+
+    def _outline(self, tool: Tool) -> Outline:
+        outline = super()._outline(tool)
+        if "properties" in outline or re.fullmatch(r"[A-Za-z_][\w.]*", tool.name, re.ASCII):
+            return outline
+        # Upstream reads free keys only after a name that Python would take.
+        if not tool.loose:
+            raise InvalidRequestError("this model can write free keys only for a name of letters, digits and _")
+        return {"properties": {}, "required": []}
 
     def _pairs(self, arguments: Mapping[str, object]) -> str:
         pairs = (f"{key}={json.dumps(value, ensure_ascii=False, default=dict)}" for key, value in arguments.items())
@@ -119,15 +132,6 @@ class _Gemma(Notation):
 
 PYTHONIC = _Pythonic("<|tool_call_start|>", "[", "()", "=", ", ", "]<|tool_call_end|>")
 GEMMA = _Gemma("<|tool_call>", "call:", "{}", ":", ",", "<tool_call|>")
-
-
-def _outline(tool: Tool) -> Outline:
-    if tool.loose:
-        return Outliner(tool.parameters).outline
-    outliner = Outliner(tool.parameters, LIMITS)
-    for keyword in outliner.dropped:
-        refuse(keyword)
-    return outliner.outline
 
 
 def _free(depth: int) -> Outline:

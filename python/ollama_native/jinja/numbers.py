@@ -13,9 +13,9 @@ _PLACE_DIGITS = 7
 class Numbers:
     """A number that would suffer is replaced by one that does not, and put back into the prompt."""
 
-    def __init__(self, inputs: str) -> None:
+    def __init__(self, *inputs: str) -> None:
         """No stand-in occurs in `inputs`."""
-        self._stem = next(stem for stem in map(str, count(_FIRST_STEM)) if stem not in inputs)
+        self._stem = next(stem for stem in map(str, count(_FIRST_STEM)) if not any(stem in text for text in inputs))
         self._originals: list[str] = []
         self._stand_in = re.compile(rf"{self._stem}(?:(\d{{{_PLACE_DIGITS}}})1|(\d{{{_PLACE_DIGITS}}})\.5)")
 

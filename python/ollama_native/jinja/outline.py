@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn, TypeAlias
 
 from ollama_native.chat.reply.parameters import TYPES, Parameters, takes_nothing
+from ollama_native.chat.reply.syntax import Tool
 from ollama_native.errors import InvalidRequestError
 
 Outline: TypeAlias = dict[str, Any]
@@ -105,6 +106,14 @@ class Outliner:
     def _drop(self, keyword: str) -> Outline:
         self.dropped.append(keyword)
         return {}
+
+
+def outline_of(tool: Tool, kept: frozenset[str]) -> Outline:
+    """Raises `InvalidRequestError` if a keyword would be lost, unless the tool is loose."""
+    outliner = Outliner(tool.parameters, frozenset() if tool.loose else kept)
+    if outliner.dropped and not tool.loose:
+        refuse(outliner.dropped[0])
+    return outliner.outline
 
 
 def refuse(keyword: str) -> NoReturn:

@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ollama_native.chat.layout import Piece, Tools
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja.history import linked, one_call_a_turn
 from ollama_native.jinja.numbers import Numbers
+from ollama_native.jinja.schemas import spelled_out
 from ollama_native.native import core
 from ollama_native.request import Message, Think
 
@@ -24,29 +25,34 @@ class Rendering:
     def __init__(self, model: core.Model, source: str) -> None:
         self.source = source
         with _explained():
-            self._native = core.ChatTemplate(model, source)
+            # Command R's templates take a method for a key here, which only Python's Jinja lets pass.
+            self._native = core.ChatTemplate(model, source.replace("json_spec.items)", "json_spec['items'])"))
         capabilities = json.loads(self._native.capabilities())
         self._levels: list[str] = capabilities["reasoning_effort_levels"]
-        self._shows_parallel_calls: bool = capabilities["supports_parallel_tool_calls"]
+        self.shows_parallel_calls: bool = capabilities["supports_parallel_tool_calls"]
         self._short_ids = bool(_CHECKS_ID_LENGTH.search(source))
 
     def pieces(
         self, messages: Sequence[Message], tools: Tools, think: Think, *, prefill: bool = False, opens_turn: bool = True
     ) -> list[Piece]:
         messages = linked(messages, short_ids=self._short_ids)
-        if not self._shows_parallel_calls:
+        if not self.shows_parallel_calls:
             messages = list(one_call_a_turn(messages))
         variables = {name: json.dumps(value) for name, value in self._variables(think).items()}
         with _explained():
-            numbers = Numbers(f"{self.source}{messages}{tools}")
-            pieces = self._native.render(
-                _document([_as_openai(message, numbers) for message in messages]),
-                _document([_declared(numbers.hidden(tool["function"])) for tool in tools]),
-                prefill=prefill,
-                thinking=bool(think),
-                opens_turn=opens_turn,
-                variables=variables,
+            calls = [message.tool_calls for message in messages]
+            numbers = Numbers(self.source, repr((tools, calls)), *(m.content + m.thinking for m in messages))
+            chat = _document([_as_openai(message, numbers) for message in messages])
+            functions = [_declared(numbers.hidden(tool["function"])) for tool in tools]
+            render = partial(
+                self._native.render, prefill=prefill, thinking=bool(think), opens_turn=opens_turn, variables=variables
             )
+            try:
+                pieces = render(chat, _tools(functions))
+            except (RuntimeError, ValueError):
+                if not functions:
+                    raise
+                pieces = render(chat, _tools(f | {"parameters": spelled_out(f["parameters"])} for f in functions))
         return [(numbers.restored(text), literal) for text, literal in pieces]
 
     def text(self, messages: Sequence[Message], tools: Tools, think: Think, *, opens_turn: bool = True) -> str:
@@ -54,10 +60,10 @@ class Rendering:
 
     def format(self, schemas: Mapping[str, Mapping[str, Any]], *, parallel: bool = True) -> core.ChatFormat:
         """Upstream's parser and grammar for the reply to `QUESTION`, with thinking on. Tools go by their names."""
-        tools = [_declared({"name": name, "parameters": schema}) for name, schema in schemas.items()]
+        functions = ({"name": name, "parameters": schema} for name, schema in schemas.items())
         with _explained():
             messages = _document([{"role": QUESTION.role, "content": QUESTION.content}])
-            return self._native.format(messages, _document(tools), thinking=True, parallel=parallel)
+            return self._native.format(messages, _tools(functions), thinking=True, parallel=parallel)
 
     def _variables(self, think: Think) -> dict[str, object]:
         """Beside `enable_thinking`, the switches that other vendors have chosen."""
@@ -97,9 +103,12 @@ def _document(value: object) -> str:
     return text
 
 
-def _declared(function: Mapping[str, Any]) -> dict[str, object]:
-    parameters = function.get("parameters") or {"type": "object", "properties": {}}
-    return {"type": "function", "function": {**function, "parameters": parameters}}
+def _declared(function: dict[str, Any]) -> dict[str, Any]:
+    return function | {"parameters": function.get("parameters") or {"type": "object", "properties": {}}}
+
+
+def _tools(functions: Iterable[object]) -> str:
+    return _document([{"type": "function", "function": function} for function in functions])
 
 
 def _as_openai(message: Message, numbers: Numbers) -> dict[str, object]:

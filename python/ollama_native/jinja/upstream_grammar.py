@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 from ollama_native.chat.reply.syntax import Tool
-from ollama_native.jinja.outline import LISTS, Outline, Outliner, refuse
+from ollama_native.jinja.outline import LISTS, Outline, outline_of, refuse
 from ollama_native.jinja.rendering import Rendering
 from ollama_native.rules import Gbnf, Rule
 
@@ -39,12 +39,10 @@ class UpstreamGrammar:
         return text.startswith(self._opening) or self._opening.startswith(text)
 
     def _outline(self, tool: Tool) -> Outline:
-        if tool.loose:
-            return Outliner(tool.parameters).outline
-        outliner = Outliner(tool.parameters, LISTS)
-        if keyword := next(iter(outliner.dropped), "") or self._ignored(json.dumps(outliner.outline)):
+        outline = outline_of(tool, LISTS)
+        if not tool.loose and (keyword := self._ignored(json.dumps(outline))):
             refuse(keyword)
-        return outliner.outline
+        return outline
 
     def _first_ignored(self, document: str) -> str:
         """A keyword that can be changed without changing the grammar. Each is tried once in each kind of place."""
