@@ -35,7 +35,7 @@ def question(city):
 
 
 def converse(step):
-    """`step` sends the history, appends the reply and any results to it, and returns the text, or `None` after calls."""
+    """`step` sends the history, adds the reply and any results to it, and returns the text, or `None` after calls."""
     history = []
     for city, temperature in TEMPERATURES.items():
         history.append({"role": "user", "content": question(city)})

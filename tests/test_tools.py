@@ -3,11 +3,11 @@
 import json
 import re
 from dataclasses import replace
-from os.path import commonprefix
 
 import jsonschema
 import pytest
 
+from ollama_native.engine.sequence import common_length
 from ollama_native.errors import InvalidRequestError
 from ollama_native.events import joined
 from ollama_native.model import LoadedModel
@@ -144,7 +144,7 @@ def test_each_turn_of_an_agent_computes_only_what_follows_the_longest_common_pre
         reply, done = run(host, top_logprobs=0, **fields)
         assert done.prompt_tokens == len(prompt)
         if held:
-            assert done.cached_tokens == len(commonprefix([held, prompt])) >= len(held) - done.generated_tokens
+            assert done.cached_tokens == common_length(held, prompt, len(held)) >= len(held) - done.generated_tokens
         # A reply's last token is never evaluated.
         held = prompt + [token for logprob in reply.logprobs[:-1] for token in tokens_of(logprob.token)]
         messages += [Message("assistant", tool_calls=reply.tool_calls), Message("tool", f"{turn}:00")]

@@ -7,23 +7,28 @@ from itertools import groupby
 
 from ollama_native.chat.layout import Layout, Piece, Tools
 from ollama_native.chat.reply.json_calls import LISTED
-from ollama_native.chat.reply.tagged import Tagged, Thinking
+from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.request import Message, Think
 
+# Without the example, a small model either never calls, or calls again instead of answering.
 _INSTRUCTIONS = """\
-You can call functions to answer the user. These are the functions, in JSON:
+You are a helpful assistant who can call these functions:
 <tools>{tools}</tools>
 
-To call functions, reply in exactly this form and write nothing else:
-<tool_call>[{{"name": "function_name", "arguments": {{"argument_name": "value"}}}}]</tool_call>
-The results will come between <tool_response> tags. When you have them, or need no function, answer in plain words."""
+An exchange with a function goes like this.
+user: Is it raining?
+assistant: <tool_call>[{{"name": "function_name", "arguments": {{"argument_name": "value"}}}}]</tool_call>
+user: <tool_response>no rain</tool_response>
+assistant: No, it is not raining.
+
+When no function is needed, just answer."""
 
 
 def with_tools(layout: Layout) -> Layout:
     def render(messages: Sequence[Message], tools: Tools, think: Think) -> list[Piece]:
         return layout.render(_instructed(_as_plain(messages), tools), (), think)
 
-    syntax = Tagged(Thinking() if layout.thinks else None, LISTED)
+    syntax = replace(layout.syntax if isinstance(layout.syntax, Tagged) else Tagged(), calls=LISTED)
     return replace(layout, render=render, syntax=syntax, takes_tools=True)
 
 
