@@ -74,7 +74,11 @@ ZOD = {
     "duration": (DURATION, "P1DT2H", "P1DT"),
     "hostname": (HOST, "a.example", "a..example"),
     "own format": (text("ulid", "^[0-9A-HJKMNP-TV-Z]{26}$"), "0" * 26, "I" * 26),
-    "two checks": ({"type": "string", "format": "starts_with", "allOf": [{"pattern": "^a"}, {"pattern": "^.z"}]}, "az", "a"),
+    "two checks": (
+        {"type": "string", "format": "starts_with", "allOf": [{"pattern": "^a"}, {"pattern": "^.z"}]},
+        "az",
+        "a",
+    ),
     "nullable": ({"anyOf": [EMAIL, {"type": "null"}]}, None, "a"),
     "optional": ({"properties": {"to": EMAIL, "never": {"not": {}}, "n": {"type": "integer"}}}, {"n": 1}, {"never": 1}),
     "tuple with a rest": ({"type": "array", "items": [EMAIL], "additionalItems": {"const": 1}}, ["a@b.cd", 1], [1]),
@@ -88,13 +92,17 @@ ZOD = {
         {"k": "a", "to": "a@b.cd"},
         {"k": "a"},
     ),
-    "record": ({"type": "object", "propertyNames": EMAIL, "additionalProperties": {"const": 1}}, {"a@b.cd": 1}, {"a": 1}),
+    "record": (
+        {"type": "object", "propertyNames": EMAIL, "additionalProperties": {"const": 1}},
+        {"a@b.cd": 1},
+        {"a": 1},
+    ),
     "full record": (
         {"type": "object", "propertyNames": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "required": ["a", "b"]},
         {"a": 1, "b": 2},
         {"a": 1},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("schema", "good", "bad"), ZOD.values(), ids=ZOD)
@@ -107,7 +115,10 @@ def test_zods_schemas_are_enforced(schema, good, bad):
 
 
 EXAMPLES = {
-    **{"date": "2024-02-29", "time": "09:30:00Z", "date-time": "2024-02-29T09:30:00+01:00", "duration": "PT1H30M"},
+    "date": "2024-02-29",
+    "time": "09:30:00Z",
+    "date-time": "2024-02-29T09:30:00+01:00",
+    "duration": "PT1H30M",
     **dict.fromkeys(("email", "idn-email"), "customer.service.department+eu@mail.a--b.example"),
     **dict.fromkeys(("hostname", "idn-hostname"), "db-1.a.example"),
     **dict.fromkeys(("uri", "iri"), "sqlite:///data/a.db"),
@@ -116,10 +127,18 @@ EXAMPLES = {
     **dict.fromkeys(("ipv4", "ipvanyaddress"), "192.0.2.1"),
     **dict.fromkeys(("ipv4interface", "ipvanyinterface"), "192.0.2.1/24"),
     **dict.fromkeys(("ipv6network", "ipvanynetwork"), "2001:db8::/32"),
-    **{"ipv6": "2001:db8::1", "ipv6interface": "2001:db8::1/64", "ipv4network": "0.0.0.0/0"},
+    "ipv6": "2001:db8::1",
+    "ipv6interface": "2001:db8::1/64",
+    "ipv4network": "0.0.0.0/0",
     **{f"uuid{version}": f"01234567-89ab-{version or 0}def-8123-456789abcdef" for version in ("", *range(1, 9))},
-    **{"base64": "a+/A", "byte": "YQ==", "base64url": "a-_A", "jwt": "eyJh.eyJz.c2ln", "fraction": "-3/4"},
-    **{"json-pointer": "/a~1b/0", "relative-json-pointer": "1/a", "name-email": "Ada Hill <ada@a.example>"},
+    "base64": "a+/A",
+    "byte": "YQ==",
+    "base64url": "a-_A",
+    "jwt": "eyJh.eyJz.c2ln",
+    "fraction": "-3/4",
+    "json-pointer": "/a~1b/0",
+    "relative-json-pointer": "1/a",
+    "name-email": "Ada Hill <ada@a.example>",
 }
 
 

@@ -86,6 +86,16 @@ def test_random_choices_without_a_schema_make_an_object():
         ({**DRAFT_4, "const": 3}, "3", "4"),
         ({**DRAFT_7, "type": "array", "items": [{"const": 1}], "additionalItems": False}, "[1]", "[1, 1]"),
         (SET, '["a", 12, 1]', '[1, "a", 1]'),
+        ({"allOf": [{"anyOf": [SET, STRING]}], "type": ["array", "null"]}, "[1]", '"a"'),
+        ({"$ref": "#/$defs/a", "type": "array", "$defs": {"a": {**SET, "type": ["array", "null"]}}}, "[1]", "null"),
+        ({**SET, "type": ["array", "integer"]}, "1", "[1, 1]"),
+        (NUMBER, "-9.9e307", "2e308"),
+        ("json", '{"a": [6.02E+23, 1e-300]}', '{"a": 32.4E509}'),
+        (record(a={"type": "array", "items": {"type": ["number", "null"]}}), '{"a": [null, 1e99]}', '{"a": [1e999]}'),
+        ({"additionalProperties": NUMBER, "type": "object"}, '{"a\\n": 1}', '{"a": 1e999}'),
+        ({**record(a=NUMBER), **OPEN}, '{"a": 1, "b": 2}', '{"b": 2}'),
+        ({"type": "array", "prefixItems": [NUMBER, NUMBER]}, "[1]", "[null]"),
+        ({"type": ["number", "array"], "items": {"anyOf": [{"$ref": "#"}, NUMBER]}}, "[[1], 2.5]", "[null]"),
         (SET, "[]", "[1, 1.0]"),
         ({**SET, "minItems": 2, "maxItems": 2}, "[12, 1]", "[12]"),
         ({**SET, "maxItems": 2}, "[1]", '["a", 12, 1]'),
@@ -175,6 +185,7 @@ def chain(length, link):
         ({**STRING, "pattern": "^(?:(?!a).)*$"}, "inside a repetition"),
         ({**STRING, "pattern": "^(?!a)a"}, "no text can match"),
         ({"allOf": [record(a={**STRING, "pattern": "^(?!a)"}), record(b=INTEGER)]}, "within plain objects"),
+        ({"propertyNames": {"maxLength": 1}, "minProperties": 1, "maxProperties": 0}, '"propertyNames"'),
         ({**SET, "minItems": 4}, "too few values"),
         ({**SET, "items": {"enum": list(range(65))}}, "up to 64 values"),
         ({"oneOf": [record(a=INTEGER) | OPEN, record(b=INTEGER)]}, "several branches"),
@@ -198,6 +209,13 @@ def test_what_cannot_be_enforced_is_refused_with_the_reason(schema, reason):
         compiled(schema)
     assert reason in str(refused.value)
     assert "%json" not in str(refused.value)
+
+
+def test_the_deepest_schema_can_be_spelled_out():
+    schema = NUMBER
+    for _ in range(120):
+        schema = record(a=schema)
+    assert spells(compiled(schema), '{"a": ' * 120 + "1e9" + "}" * 120)
 
 
 def places(value):

@@ -16,9 +16,6 @@ __all__ = ["Grammars", "Lexicon"]
 REMEMBERED = 16
 """An agent sends the same tools at every turn."""
 
-# Far above llguidance's defaults, which suit one schema read a word at a time and not a hundred read by character.
-_LIMITS = {"initial_lexer_fuel": 10_000_000, "step_lexer_fuel": 2_000_000, "step_max_items": 2_000_000}
-
 
 class Grammars:
     """Threads may share it. A model that is never given a rule pays for neither llguidance nor its tables."""
@@ -56,7 +53,10 @@ class Grammars:
 
         vocabulary = self._vocabulary()
         source = grammar_source(rule, vocabulary)
-        limits = LLParserLimits(verbose_errors=False, **_LIMITS)
+        # llguidance's defaults suit one schema, and not a hundred whose names are matched by character.
+        limits = LLParserLimits(
+            initial_lexer_fuel=10**7, step_lexer_fuel=2 * 10**6, step_max_items=2 * 10**6, verbose_errors=False
+        )
         try:
             matcher = Matcher(LLMatcher(vocabulary.native, source, log_level=0, limits=limits), vocabulary)
             # Some faults only show here.

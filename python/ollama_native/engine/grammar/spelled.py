@@ -1,11 +1,12 @@
 """Writes as rules what llguidance's JSON compiler cannot enforce, and the objects, arrays and unions around it.
 
 That compiler rounds numbers to doubles, and lacks look-ahead, "uniqueItems" and "propertyNames". It gets the rest.
+Plain numbers are written here too where that is easy, to keep them finite.
 """
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from ollama_native.engine.grammar.bounds import is_exact
@@ -16,12 +17,22 @@ from ollama_native.engine.grammar.patterns import looks_ahead
 from ollama_native.engine.grammar.schema import Prepared
 from ollama_native.engine.grammar.texts import text_lexeme
 
+FINITE_NUMBER = (
+    r"/-?(0|[1-9][0-9]{0,199})(\.[0-9]+)?([eE](-[0-9]{1,3}|\+?0?[0-9]{1,2}))?"
+    r"|-?[0-9](\.[0-9]+)?[eE]\+?([12][0-9][0-9]|30[0-7])/"
+)
+"""llguidance's own has any exponent, and whoever parses 1e999 gets infinity."""
+_MOST_PARTS = 400
+"""A larger schema is not spelled out for that reason alone, since the work can grow with the square of its size."""
+
 _COMMA = '", "'
 _UNESCAPED = r'/[^"\\\x00-\x1F\x7F]*/'
-_STRING = {"type", "pattern", "minLength", "maxLength", "allOf", "anyOf", "const", "enum"}
-_ARRAY = {"type", "items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"}
-_OBJECT = {"type", "properties", "required", "additionalProperties"}
-_MAP = {"type", "patternProperties", "additionalProperties", "propertyNames", "minProperties", "maxProperties"}
+_GENERAL = {"allOf", "anyOf", "const", "enum"}
+_STRING = {"pattern", "minLength", "maxLength"}
+_ARRAY = {"items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"}
+_OBJECT = {"properties", "required", "additionalProperties"}
+_MAP = {"patternProperties", "additionalProperties", "propertyNames", "minProperties", "maxProperties"}
+_KEYWORDS = {"string": _STRING, "array": _ARRAY, "object": _OBJECT | _MAP}
 _ONLY_PLAIN = "can only be used within plain objects, arrays and unions"
 
 
@@ -43,11 +54,13 @@ class Speller:
     def value(self, schema: Schema) -> str:
         parts, definitions = self._reached(schema)
         obstacle = next(filter(None, map(_obstacle, parts)), None)
-        if isinstance(schema, bool) or not obstacle:
-            return self._lark.rule(delegated(schema, definitions, self._options))
-        if not (body := self._body(schema)):
+        is_wanted = obstacle or (
+            len(parts) <= _MOST_PARTS and any(map(_may_overflow, parts)) and _loses_nothing(schema)
+        )
+        body = self._body(schema) if is_wanted and isinstance(schema, dict) else None
+        if obstacle and not body:
             raise RefusalError(obstacle)
-        return self._lark.rule(body)
+        return self._lark.rule(body or delegated(schema, definitions, self._options))
 
     def _reached(self, schema: Schema) -> tuple[list[dict[str, Any]], dict[str, Schema]]:
         """The schemas in this one, and the definitions among them."""
@@ -64,16 +77,18 @@ class Speller:
         return parts, definitions
 
     def _body(self, schema: dict[str, Any]) -> str | None:
-        keywords, types = schema.keys(), declared_types(schema)
-        if keywords - {"type"} in ({"const"}, {"enum"}):
+        keywords, types = schema.keys() - {"type"}, declared_types(schema)
+        if keywords in ({"const"}, {"enum"}):
             return " | ".join(_literal(value) for value in constants(schema) or () if type_names(value) & types)
         if keywords == {"$ref"}:
-            return self._definition(schema["$ref"])
+            return self._reference(schema["$ref"], types)
         if keywords == {"anyOf"} or (keywords == {"allOf"} and len(schema["allOf"]) == 1):
-            return " | ".join(self.value(part) for part in schema.get("anyOf") or schema["allOf"] if part is not False)
+            return self._any_of(_typed(part, types) for part in schema.get("anyOf") or schema.get("allOf", ()))
         if isinstance(schema.get("type"), list):
-            return " | ".join(self._as_type(schema, kind) for kind in schema["type"])
-        if "string" in types and keywords <= _STRING and keywords & {"type", "pattern"}:
+            return self._any_of(_typed(schema, declared_types({"type": kind})) for kind in schema["type"])
+        if schema == {"type": "number"}:
+            return FINITE_NUMBER
+        if "string" in types and keywords <= _STRING | _GENERAL and schema.keys() & {"type", "pattern"}:
             return self._string(schema)
         if "array" in types and keywords <= _ARRAY:
             return self._set(schema) if schema.get("uniqueItems") else self._array(schema)
@@ -81,12 +96,13 @@ class Speller:
             return self._object(schema)
         return self._map(schema) if "object" in types and keywords <= _MAP else None
 
-    def _as_type(self, schema: dict[str, Any], kind: str) -> str:
-        if kind == "null" and not schema.keys() & {"const", "enum", "allOf", "anyOf", "$ref"}:
-            return '"null"'
-        return self.value(schema | {"type": kind})
+    def _any_of(self, options: Iterable[Schema]) -> str:
+        return " | ".join(self.value(option) for option in options if option is not False)
 
-    def _definition(self, reference: str) -> str:
+    def _reference(self, reference: str, types: Set[str]) -> str:
+        target = self._definitions[reference]
+        if not declared_types(target if isinstance(target, dict) else {}) <= types:
+            return self._any_of([_typed(target, types)])
         if reference not in self._names:
             self._names[reference] = self._lark.reserve()
             self._lark.define(self._names[reference], self.value(self._definitions[reference]))
@@ -151,12 +167,28 @@ class Speller:
 
     def _map(self, schema: dict[str, Any]) -> str | None:
         patterns = schema.get("patternProperties", {})
-        if len(patterns) > 1:
+        least, most = schema.get("minProperties", 0), schema.get("maxProperties")
+        if len(patterns) > 1 or (least and most == 0):
             return None
-        key = self._string({"allOf": [schema.get("propertyNames", True), *({"pattern": each} for each in patterns)]})
+        limits = [{"pattern": each} for each in patterns] + [schema.get("propertyNames", True)]
+        key = self.value({"type": "string"}) if limits == [True] else self._string({"allOf": limits})
         value = next(iter(patterns.values()), schema.get("additionalProperties", True))
         member = self._lark.rule(f'{key} ": " {self.value(value)}')
-        return f'"{{" {separated(member, _COMMA, schema.get("minProperties", 0), schema.get("maxProperties"))} "}}"'
+        return f'"{{" {separated(member, _COMMA, least, most)} "}}"'
+
+
+def _typed(schema: Schema, types: Set[str]) -> Schema:
+    """Only the values of these types, and without the obstacles that concern others."""
+    whole = schema if isinstance(schema, dict) else {}
+    if schema is False or not (kinds := declared_types(whole) & types):
+        return False
+    if kinds == declared_types(whole) and not isinstance(whole.get("type"), list):
+        return schema
+    idle = {keyword for kind, keywords in _KEYWORDS.items() if kind not in kinds for keyword in keywords}
+    names = sorted(kinds - {"integer"} if "number" in kinds else kinds)
+    return {key: value for key, value in whole.items() if key not in idle} | {
+        "type": names[0] if len(names) == 1 else names
+    }
 
 
 def _children(schema: Mapping[str, Any]) -> Iterator[Schema]:
@@ -174,6 +206,19 @@ def _obstacle(schema: Mapping[str, Any]) -> str | None:
     return next(
         (f'"{keyword}" {_ONLY_PLAIN}' for keyword in ("uniqueItems", "propertyNames") if keyword in schema), None
     )
+
+
+def _may_overflow(schema: Mapping[str, Any]) -> bool:
+    return schema.keys() == {"type"} and "number" in declared_types(schema)
+
+
+def _loses_nothing(schema: Schema) -> bool:
+    """When it is spelled out."""
+    if isinstance(schema, bool) or "patternProperties" in schema or isinstance(schema.get("items"), list):
+        return False
+    if len(schema.get("prefixItems", ())) > schema.get("minItems", 0):
+        return False
+    return not schema.get("properties") or schema.get("additionalProperties") is False
 
 
 def _is_long(value: object) -> bool:

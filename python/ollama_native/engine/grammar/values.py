@@ -8,7 +8,7 @@ from ollama_native.engine.grammar.endless import refuse_endless
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.lark import Lark
 from ollama_native.engine.grammar.schema import prepare
-from ollama_native.engine.grammar.spelled import Speller, delegated
+from ollama_native.engine.grammar.spelled import FINITE_NUMBER, Speller, delegated
 
 # With one way to space a reply, all that lies between two values is forced. It is the way of Python's json.dumps.
 _FIXED_SPACING = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
@@ -37,13 +37,13 @@ def any_object(lark: Lark) -> str:
     """llguidance's own free spacing would reach into the rules around this one."""
     options, space, value = _FIXED_SPACING | _ALL_ESCAPES, _FREE_SPACE, lark.reserve()
     key = lark.rule(delegated({"type": "string"}, {}, options))
-    scalar = lark.rule(delegated({"type": ["string", "number", "boolean", "null"]}, {}, options))
+    scalar = lark.rule(delegated({"type": ["string", "boolean", "null"]}, {}, options))
     member, item = (
         lark.rule(f'{space} {key} {space} ":" {space} {value} {space}'),
         lark.rule(f"{space} {value} {space}"),
     )
     members = lark.rule(f'"{{" ({space} | {member} ("," {member})*) "}}"')
-    lark.define(value, f'{scalar} | {members} | "[" ({space} | {item} ("," {item})*) "]"')
+    lark.define(value, f'{scalar} | {FINITE_NUMBER} | {members} | "[" ({space} | {item} ("," {item})*) "]"')
     return members
 
 
