@@ -87,7 +87,7 @@ def _comparable(path, value):
         return _form(value)
     if path.endswith(".modified_at") and _form(value) == TIME:
         return parse_time(value)
-    return "chatcmpl-<id>" if isinstance(value, str) and re.fullmatch(r"chatcmpl-\w+", value) else value
+    return re.sub(r"\A((chat)?cmpl-)\w+\Z", r"\1<id>", value) if isinstance(value, str) else value
 
 
 def parse_time(text):

@@ -4,7 +4,7 @@ import pytest
 
 from compat.comparison import ABSENT, Ask, Otherwise, table
 from compat.differences import TEXT_CHARSET, worded
-from compat.models import TEXT, TINY
+from compat.models import TINY
 
 ROUTING = {
     "root": Ask("GET /"),
@@ -32,10 +32,6 @@ ROUTING = {
         )
         for path in ["/api/rerank", "/v1/rerank"]
     },
-    "we lack one model": Ask(f"GET /v1/models/{TINY}", None, 200, Otherwise(404, "not found")),
-    "we lack /v1/messages": Ask("/v1/messages", {"model": TEXT}, 400, Otherwise(404, "not found")),
-    "we lack /v1/completions": Ask("/v1/completions", {"model": TINY, "prompt": "a"}, 200, Otherwise(404, "not found")),
-    "we lack /v1/responses": Ask("/v1/responses", {"model": TINY, "input": "a"}, 200, Otherwise(404, "not found")),
 }
 
 _POSTS = ["generate", "chat", "embed", "embeddings", "show", "create", "copy", "pull", "push"]
@@ -90,4 +86,5 @@ def test_preflight(both):
     ask = Ask("OPTIONS /api/chat", None, 204, differences, headers)
     both.check(ask)
     theirs, ours = (ask.send(side).headers["access-control-allow-headers"].lower() for side in both)
-    assert theirs == ours
+    added = "x-api-key,anthropic-version,anthropic-beta,anthropic-dangerous-direct-browser-access,"
+    assert ours == theirs.replace("openai-beta,", f"openai-beta,{added}")

@@ -10,7 +10,10 @@ from tests.models import COUNT
 
 LONG = "word " * 600
 TOO_LONG = worded("the input length exceeds the context length", "the input length exceeds the context length: 602 …")
-USAGE = {"*.usage.prompt_tokens_details.cached_tokens": (ABSENT, int)}
+USAGE = {
+    "*.usage.prompt_tokens_details.cached_tokens": (ABSENT, int),
+    "*.usage.completion_tokens_details.reasoning_tokens": (ABSENT, 0),
+}
 TWO = {"num_predict": 2}
 
 
@@ -35,12 +38,17 @@ def completion(status=200, differences=JSON_CHARSET | USAGE, **fields):
     return Ask("/v1/chat/completions", body, status, differences)
 
 
+def text_completion(status=200, differences=JSON_CHARSET | USAGE, **fields):
+    body = {"model": TEXT, "prompt": QUESTION, "temperature": 0, "max_tokens": 2} | fields
+    return Ask("/v1/completions", body, status, differences)
+
+
 def v1_embeddings(status=200, differences=JSON_CHARSET, **fields):
     return Ask("/v1/embeddings", {"model": EMBEDDER, "input": ["a", "b"]} | fields, status, differences)
 
 
-def v1_worded(theirs, ours):
-    return {"body.error.message": (theirs, ours)}
+def v1_worded(theirs, ours, param=None):
+    return {"body.error.message": (theirs, ours)} | ({"body.error.param": (None, param)} if param else {})
 
 
 _STOPPED_CONTEXT = {"body.context.30": (216, 4649)}
@@ -150,8 +158,16 @@ _ROLE_ONCE = {
     "body.2.choices.0.delta.content": ("", ABSENT),
     "body.2.choices.0.delta": (ABSENT, {}),
 }
+_NO_MODEL = JSON_CHARSET | {"body.error.param": (None, "model"), "body.error.code": (None, "model_not_found")}
+_FOR_ANTHROPIC = JSON_CHARSET | {
+    f"*.{key}": (ABSENT, str) for key in ("type", "display_name", "created_at", "lifecycle")
+}
+_NO_ZEROS = {"body.[012].usage.*": (0, ABSENT)}
+_ONE_PAGE = {"body.has_more": (ABSENT, False), "body.first_id": (ABSENT, str), "body.last_id": (ABSENT, str)}
 OPENAI = {
-    "models": Ask("GET /v1/models", None, 200, JSON_CHARSET),
+    "models": Ask("GET /v1/models", None, 200, _FOR_ANTHROPIC | _ONE_PAGE),
+    "one model": Ask(f"GET /v1/models/{TINY}", None, 200, _FOR_ANTHROPIC),
+    "one model missing": Ask("GET /v1/models/missing", None, 404, _NO_MODEL),
     "completion": completion(),
     "completion streams": completion(200, _ROLE_ONCE, stream=True),
     "streamed usage": completion(200, _ROLE_ONCE | USAGE, stream=True, stream_options={"include_usage": True}),
@@ -169,20 +185,34 @@ OPENAI = {
         max_tokens=None,
         max_completion_tokens=2,
     ),
-    "n": completion(200, Otherwise(400, "invalid_request_error"), n=2),
-    "completion missing": completion(404, JSON_CHARSET, model="missing"),
-    "no messages": completion(400, v1_worded("[] is too short - 'messages'", "messages: …"), messages=[]),
+    "n": completion(
+        200,
+        JSON_CHARSET
+        | USAGE
+        | {"body.choices.1.*": (ABSENT, ...), "*.completion_tokens": (2, 4), "*.total_tokens": (29, 31)},
+        n=2,
+    ),
+    "completion missing": completion(404, _NO_MODEL, model="missing"),
+    "no messages": completion(400, v1_worded("[] is too short - 'messages'", "messages: …", "messages"), messages=[]),
     "content's type": completion(
         400,
-        v1_worded("invalid message content type: …", "messages[0].content: …"),
+        v1_worded("invalid message content type: …", "messages[0].content: …", "messages[0].content"),
         messages=[{"role": "user", "content": 3}],
     ),
     "no body": Ask("/v1/chat/completions", b"", 400, v1_worded("EOF", "missing request body")),
+    "text completion": text_completion(),
+    "text completion streams": text_completion(200, None, stream=True),
+    "text completion's usage": text_completion(
+        200, USAGE | _NO_ZEROS, stream=True, stream_options={"include_usage": True}
+    ),
+    "text completion of a list": text_completion(400, Otherwise(200, '"index":1'), prompt=["a", "b"]),
+    "text completion of nothing": text_completion(200, Otherwise(400, "must not be empty"), prompt=""),
+    "text completion missing": text_completion(404, _NO_MODEL, model="missing"),
     "v1 embeddings": v1_embeddings(),
     "v1 dimensions": v1_embeddings(dimensions=3),
     "v1 empty text": v1_embeddings(200, Otherwise(400, "must not be empty"), input=""),
-    "v1 no texts": v1_embeddings(400, v1_worded("invalid input", "invalid input: …"), input=[]),
-    "v1 embeddings missing": v1_embeddings(404, model="missing"),
+    "v1 no texts": v1_embeddings(400, v1_worded("invalid input", "invalid input: …", "input"), input=[]),
+    "v1 embeddings missing": v1_embeddings(404, _NO_MODEL, model="missing"),
 }
 
 
