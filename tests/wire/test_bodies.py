@@ -73,6 +73,12 @@ def test_a_request_overrides_the_presets_load_options_and_carries_the_preset():
     assert parsed.request_for(spec).preset == spec.preset
 
 
+@pytest.mark.parametrize(("truncate", "as_loaded"), [(False, True), (True, False)])
+def test_a_rendering_that_is_never_cut_needs_no_reload(truncate, as_loaded):
+    assert call(GenerateBody, prompt="p", _debug_render_only=True, truncate=truncate).as_loaded == as_loaded
+    assert not call(GenerateBody, prompt="p", truncate=truncate).as_loaded
+
+
 @pytest.mark.parametrize(
     ("logprobs", "top", "expected"), [(None, 0, None), (True, 0, 0), (True, 3, 3), (None, 3, 3), (False, 3, None)]
 )

@@ -1,4 +1,4 @@
-"""The HTTP server: Ollama's routes and OpenAI's, over models that run in worker processes."""
+"""The HTTP server: Ollama's routes, OpenAI's and Anthropic's, over models that run in worker processes."""
 
 from ollama_native.server.main import serve
 

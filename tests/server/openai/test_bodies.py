@@ -140,6 +140,7 @@ def test_tools_arrive_whole_with_their_choice(given, choice):
         ({"reasoning": {"enabled": True, "max_tokens": 9}}, True, True, 9),
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, True, True, 9),
         ({"thinking": {"type": "disabled"}}, False, False, None),
+        ({"thinking": False}, False, False, None),
         ({"chat_template_kwargs": {"enable_thinking": True}}, True, True, None),
         ({"chat_template_kwargs": {"thinking": True, "reasoning_effort": "high"}}, "high", True, None),
         ({"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "high"}, False, False, None),

@@ -122,7 +122,8 @@ def test_a_pattern_and_choices_hold(server):
 
 def test_only_openais_effort_needs_a_model_that_thinks(server):
     body = {**ASK, "max_tokens": 1}
-    for switch in ({"reasoning_effort": "none"}, {"chat_template_kwargs": {"enable_thinking": True}}):
+    wishes = {"chat_template_kwargs": {"enable_thinking": True}}, {"reasoning": {"max_tokens": 9}}
+    for switch in ({"reasoning_effort": "none"}, *wishes):
         assert "reasoning" not in whole(server.post(CHAT, **body, **switch))["choices"][0]["message"]
     with pytest.raises(openai.BadRequestError, match="does not support thinking"):
         server.openai.chat.completions.create(**body, reasoning_effort="low")

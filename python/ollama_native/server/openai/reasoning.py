@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Think
@@ -19,8 +19,12 @@ class _Reasoning(Body):
 
 
 class _Thinking(Body):
-    type: Literal["enabled", "adaptive", "disabled"] = "enabled"
+    type: Literal["enabled", "adaptive", "auto", "disabled"] = "enabled"
     budget_tokens: _Budget | None = None
+
+
+def _as_thinking(value: object) -> object:
+    return {"type": "enabled" if value else "disabled"} if isinstance(value, bool) else value
 
 
 class _TemplateArguments(Body):
@@ -34,7 +38,7 @@ class _TemplateArguments(Body):
 class ReasoningFields(Body):
     reasoning_effort: str = ""
     reasoning: _Reasoning = Field(default_factory=_Reasoning)
-    thinking: _Thinking | None = None
+    thinking: Annotated[_Thinking | None, BeforeValidator(_as_thinking)] = None
     chat_template_kwargs: _TemplateArguments = Field(default_factory=_TemplateArguments)
 
     def _thinking(self) -> dict[str, Any]:
