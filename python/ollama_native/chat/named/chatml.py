@@ -23,7 +23,7 @@ def split_system(messages: Sequence[Message]) -> tuple[str | None, Sequence[Mess
     return None, messages
 
 
-def history(messages: Sequence[Message], reply: Callable[[Message, bool], str], after_results: str = "") -> str:
+def history(messages: Sequence[Message], reply: Callable[[Message, bool], str]) -> str:
     """`reply` writes a message of the assistant, and is told whether it follows the user's last query."""
     last_query = max((index for index, message in enumerate(messages) if _is_query(message)), default=len(messages))
     parts = []
@@ -31,7 +31,7 @@ def history(messages: Sequence[Message], reply: Callable[[Message, bool], str], 
         first = group[0]
         if first.role == "tool":
             results = (f"<tool_response>\n{result.content}\n</tool_response>" for result in group)
-            parts.append(turn("user", "\n".join(results) + after_results))
+            parts.append(turn("user", "\n".join(results)))
         else:
             text = reply(first, index > last_query) if first.role == "assistant" else first.content
             parts.append(turn(first.role, text))

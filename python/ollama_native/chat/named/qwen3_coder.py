@@ -47,7 +47,7 @@ def render(messages: Sequence[Message], tools: Tools, think: Think) -> str:
     if tools:
         listed = [line for tool in tools for line in _function(tool["function"])]
         system = f"{system or _DEFAULT_SYSTEM}\n\n{instructions(listed)}"
-    history = chatml.history(rest, lambda message, _: _reply(message), after_results="\n")
+    history = chatml.history(rest, lambda message, _: _reply(message))
     return (chatml.turn("system", system) if system else "") + history + chatml.ASSISTANT + _reply(prefill)
 
 

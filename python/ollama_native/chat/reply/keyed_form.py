@@ -1,11 +1,10 @@
 """How a call is written key by key, between tags."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from ollama_native.request import ToolCall
-
-KEY_CHARACTER = r"[^<>\n]"
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,11 @@ class KeyedForm:
     after_key: str
     after_value: str
     closing: str
+
+    @property
+    def key_ends(self) -> str:
+        """The characters that no key can hold, as the inside of a regular expression's class."""
+        return rf"<>\n{re.escape(self.after_key.strip()[:1])}"
 
     @property
     def value_end(self) -> str:

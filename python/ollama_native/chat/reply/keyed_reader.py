@@ -6,14 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from ollama_native.chat.reply.cursor import Steps, decode
-from ollama_native.chat.reply.keyed_form import KEY_CHARACTER, KeyedForm
+from ollama_native.chat.reply.keyed_form import KeyedForm
 from ollama_native.chat.reply.parameters import TYPES, Parameters, takes_anything, type_name
 from ollama_native.chat.reply.stepped import SteppedReader
 from ollama_native.chat.reply.syntax import Outcome, Tool
 from ollama_native.request import ToolCall
 
 _TAG = re.compile(r"<[^<>\s]*>?|[^<\s]+")
-_KEY = re.compile(f"{KEY_CHARACTER}*")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 """Qwen's templates write them as Python does."""
 
@@ -42,7 +41,7 @@ class KeyedReader(SteppedReader):
         parameters, arguments = Parameters(tool.parameters), {}
         while (yield from self._tags(form.before_key)):
             start = cursor.mark()
-            yield from cursor.skip(_KEY)
+            yield from cursor.skip(re.compile(f"[^{form.key_ends}]*"))
             if not (key := cursor.since(start).strip(" ")) or not (yield from self._tags(form.after_key)):
                 return None
             schema = parameters.of(key)

@@ -4,12 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from ollama_native.chat.reply.keyed_form import KEY_CHARACTER, KeyedForm
+from ollama_native.chat.reply.keyed_form import KeyedForm
 from ollama_native.chat.reply.parameters import Parameters, takes_anything, takes_nothing
 from ollama_native.errors import InvalidRequestError
 from ollama_native.rules import Bare, Json, OneOf, Repeat, Rule, Series, Verbatim, optional, series
 
-_KEY = rf"^[^<>\n ](?:{KEY_CHARACTER}*[^<>\n ])?$"
 _WORDS = {"null": None, "true": True, "false": False}
 _BRACKETS = {"array": r"\[", "object": r"\{"}
 _SHAPING: dict[str, Any] = {
@@ -64,6 +63,7 @@ class _Writer:
     def __init__(self, form: KeyedForm, parameters: Parameters) -> None:
         self._form = form
         self._parameters = parameters
+        self._key = f"^[^{form.key_ends} ](?:[^{form.key_ends}]*[^{form.key_ends} ])?$"
 
     def arguments(self) -> Rule:
         named = members(self._parameters)
@@ -71,8 +71,8 @@ class _Writer:
 
     def _member(self, member: Member) -> Rule:
         key, schema, is_required = member
-        if not re.fullmatch(_KEY, key):
-            raise InvalidRequestError(f"this model cannot write the key {key!r:.60}; use no <, > or outer spaces")
+        if not re.fullmatch(self._key, key):
+            raise InvalidRequestError(f"this model cannot write the key {key!r:.60}; give it a plainer name")
         rule = series(self._form.before_key, Verbatim(key), self._form.after_key, self._value(schema))
         return rule if is_required else optional(rule)
 
@@ -83,7 +83,7 @@ class _Writer:
         # A key may be written twice, so only the first surely counts.
         if (least := schema.get("minProperties", 0)) > 1:
             _refuse("minProperties", "above 1 for free keys")
-        limits = [{"type": "string", "pattern": _KEY}, names, *({"pattern": pattern} for pattern in patterns)]
+        limits = [{"type": "string", "pattern": self._key}, names, *({"pattern": pattern} for pattern in patterns)]
         key = Bare(self._parameters.apart({"allOf": limits}), self._form.after_key)
         value = self._value(next(iter(patterns.values()), schema.get("additionalProperties", True)))
         return Repeat(series(self._form.before_key, key, value), least, schema.get("maxProperties"))
