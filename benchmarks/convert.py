@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from ollama_native.machine import private_memory
+
 _SAMPLE_INTERVAL_S = 0.005
 _CREATE = """
 import sys
@@ -25,22 +27,14 @@ create("converted", Modelfile(sys.argv[1]), Store(Path(sys.argv[2])), quantize=s
 """
 
 
-def private_bytes(process: psutil.Process) -> int:
-    """Resident memory that no file backs. Mapped weights do not count, as the system can drop them at any time."""
-    info = process.memory_info()
-    if psutil.LINUX:
-        return int(info.rss - info.shared)
-    return int(process.memory_full_info().uss)
-
-
 def peak_private_bytes(command: list[str]) -> int:
-    """The most that the command and its descendants held together."""
+    """The most that the command and its descendants held together. Mapped weights do not count."""
     peak = 0
     with subprocess.Popen(command) as child:
         root = psutil.Process(child.pid)
         while child.poll() is None:
             with suppress(psutil.Error):  # One of them has just ended.
-                peak = max(peak, sum(map(private_bytes, [root, *root.children(recursive=True)])))
+                peak = max(peak, sum(private_memory(each.pid) for each in [root, *root.children(recursive=True)]))
             time.sleep(_SAMPLE_INTERVAL_S)
     if child.returncode:
         sys.exit(f"the conversion failed with status {child.returncode}")

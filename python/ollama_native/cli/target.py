@@ -12,7 +12,8 @@ from ollama_native.cli.spinner import Spinner
 from ollama_native.client.local import LocalTransport
 from ollama_native.client.transport import Json
 from ollama_native.errors import Error, InvalidRequestError, NotFoundError
-from ollama_native.formats.gguf_file import RERANKER_HEADS, read_parts
+from ollama_native.formats.gguf_file import read_parts
+from ollama_native.formats.purpose import purpose
 from ollama_native.progress import terminal_progress
 from ollama_native.request import Preset, Think
 from ollama_native.store.local import Gguf, find_local
@@ -100,10 +101,9 @@ def _description_of(gguf: Gguf) -> Json:
     first, metadata = headers[0], headers[0].metadata
     keys = [key for key in metadata if key.startswith(f"{first.architecture}.")]
     template = str(metadata.get("tokenizer.chat_template", ""))
-    ranks = any(tensor.name in RERANKER_HEADS for header in headers for tensor in header.tensors)
-    is_pooled = ranks or f"{first.architecture}.pooling_type" in keys
+    embeds = purpose(metadata, (tensor.name for header in headers for tensor in header.tensors)).embeds
     return {
-        "capabilities": ["embedding"] if is_pooled else ["completion", *template_capabilities(Preset(), template)],
+        "capabilities": ["embedding"] if embeds else ["completion", *template_capabilities(Preset(), template)],
         "details": {"quantization_level": first.file_type},
         "model_info": {
             "general.architecture": first.architecture,

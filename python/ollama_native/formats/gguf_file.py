@@ -62,10 +62,6 @@ class Metadata(Mapping[str, Any]):
         return len(self.encoded)
 
 
-RERANKER_HEADS = ("cls.weight", "cls.output.weight")
-"""llama.cpp's converter gives a BERT reranker one of these tensors, but no pooling type."""
-
-
 @dataclass(frozen=True)
 class Header:
     path: Path

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotEnoughMemoryError
 from ollama_native.estimate import CPU, Need
-from ollama_native.formats.gguf_file import RERANKER_HEADS, Header, read_header
+from ollama_native.formats.gguf_file import Header, read_header
+from ollama_native.formats.purpose import purpose
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
 from ollama_native.options import LoadOptions
 from ollama_native.planning.shape import Shape
 from ollama_native.request import ModelSpec
 
-RANK_POOLING = 4
 _FLOAT_BYTES = 4
 _VOCABULARY_BYTES_PER_TOKEN = 400
 """Its text, the tables that find it and its merge, in llama.cpp and in the engine."""
@@ -42,7 +42,7 @@ class Source:
         _check_architecture(spec, headers[0])
         self.spec = spec
         self.metadata = headers[0].metadata
-        self.embeds, self.ranks = _kind(headers)
+        self.embeds, self.ranks = purpose(headers[0].metadata, (t.name for part in headers for t in part.tensors))
         self.normalizer = Normalizer(self.metadata)
         layers = self.metadata.get(f"{headers[0].architecture}.block_count")
         self.all_layers_asked_for = options.num_gpu < 0 or (isinstance(layers, int) and options.num_gpu > layers)
@@ -136,12 +136,3 @@ def _check_architecture(spec: ModelSpec, header: Header) -> None:
             f'{spec.name} has the unknown architecture "{header.architecture}"; '
             "use a GGUF that was made for llama.cpp, or a newer ollama-native"
         )
-
-
-def _kind(headers: list[Header]) -> tuple[bool, bool]:
-    """Whether the model embeds, and whether it ranks."""
-    metadata, architecture = headers[0].metadata, headers[0].architecture
-    pooling = metadata.get(f"{architecture}.pooling_type")
-    classifies = any(tensor.name in RERANKER_HEADS for header in headers for tensor in header.tensors)
-    ranks = pooling == RANK_POOLING or (pooling is None and classifies)
-    return ranks or pooling is not None or metadata.get(f"{architecture}.attention.causal") is False, ranks

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from ollama_native import settings
 from ollama_native.errors import Error
-from ollama_native.formats.gguf_file import RERANKER_HEADS
+from ollama_native.formats.purpose import purpose
 from ollama_native.request import Preset
 from ollama_native.store import derived
 from ollama_native.store import manifest as media
@@ -38,8 +38,8 @@ def capabilities(contents: Contents, weights: Summary | None) -> tuple[str, ...]
 
 
 def _of_weights(weights: Summary) -> Iterator[str]:
-    ranks = any(tensor["name"] in RERANKER_HEADS for tensor in weights.tensors)
-    yield "embedding" if ranks or weights.own("pooling_type") is not None else "completion"
+    embeds = purpose(weights.metadata, (tensor["name"] for tensor in weights.tensors)).embeds
+    yield "embedding" if embeds else "completion"
     yield from (sense for sense in ("vision", "audio") if weights.own(f"{sense}.block_count") is not None)
 
 
