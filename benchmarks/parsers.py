@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from benchmarks.race import models
@@ -27,7 +28,6 @@ from ollama_native.jinja import JinjaTemplate
 from ollama_native.jinja.rendering import Rendering
 from ollama_native.native import core
 from ollama_native.request import Request, ToolCall
-from tests import upstream
 
 PIECE = 4
 SENTENCE = 'If a < b, then {x} is "done", and so on. '
@@ -115,7 +115,8 @@ def readers(model: core.Model, rounds: int, limit_s: float) -> Iterator[tuple[st
     yield "Harmony", HARMONY, partial(ours, harmony.layout(lambda *_: []).syntax, rounds)
     templates = {"Qwen3": ("Qwen-Qwen3-0.6B", HERMES), "Gemma 4": ("google-gemma-4-31B-it", GEMMA)}
     for label, (name, style) in templates.items():
-        source = upstream.template(name)
+        # By name, so that mypy does not follow it into the tests, which have no annotations.
+        source = import_module("tests.upstream").template(name)
         yield f"Jinja, {label}", style, partial(ours, JinjaTemplate(model, source).layout().syntax, rounds)
         format = Rendering(model, source).format({"note": SCHEMA})
         yield f"Upstream alone, {label}", style, partial(upstreams, format, limit_s)

@@ -48,7 +48,7 @@ class Notation(ABC):
         return outline_of(tool, LIMITS)
 
     def _call(self, tools: Sequence[Tool]) -> Rule:
-        opening, closing = self.brackets
+        opening, closing = self.brackets[0], self.brackets[1]
         return OneOf(
             tuple(series(Verbatim(tool.name), opening, self._members(self._outline(tool)), closing) for tool in tools)
         )
@@ -102,7 +102,7 @@ class _Pythonic(Notation):
         return Repeat(call, 1, separator=self.separator) if parallel else call
 
     def _value(self, outline: Outline) -> Rule:
-        words = {"string": self._QUOTED, "boolean": one_of("True", "False"), "null": "None"}
+        words: dict[str, Rule] = {"string": self._QUOTED, "boolean": one_of("True", "False"), "null": "None"}
         options = outline.get("anyOf", [outline]) if outline else _SCALARS
         as_python = (rule for kind, rule in words.items() if {"type": kind} in options)
         return one_of(Json(outline or {"type": ["object", "array", *(each["type"] for each in _SCALARS)]}), *as_python)

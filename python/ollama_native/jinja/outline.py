@@ -32,6 +32,7 @@ _NEVER_KEPT = {
     *("patternProperties", "propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"),
     *("dependencies", "dependentRequired", "dependentSchemas"),
 }
+_IDLE = [("uniqueItems", False), ("minProperties", 0), ("propertyNames", {"type": "string"})]
 _MOST_PARTS = 2000
 _MOST_DEPTH = 24
 
@@ -55,7 +56,7 @@ class Outliner:
     def _part(self, schema: object, above: tuple[int, ...]) -> Outline:
         self._room -= 1
         if not isinstance(schema, Mapping):
-            return {} if schema is True else self._drop("items" if isinstance(schema, list) else "$ref")
+            return {} if schema is True else self._drop("$ref" if schema is None else "items")
         if id(schema) in above or len(above) > _MOST_DEPTH or self._room < 0:
             self._drop("$ref")
             schema = {"type": sorted(self._parameters.types(schema))}
@@ -64,7 +65,7 @@ class Outliner:
             return self._joined(schema, "$ref", self._parameters.target(schema["$ref"]), above)
         if isinstance(parts := schema.get("allOf"), list) and len(parts) == 1:
             return self._joined(schema, "allOf", parts[0], above)
-        self.dropped += [keyword for keyword in schema if keyword in _NEVER_KEPT and schema[keyword] is not False]
+        self.dropped += [key for key in schema if key in _NEVER_KEPT and (key, schema[key]) not in _IDLE]
         for keyword in ("anyOf", "oneOf"):
             if isinstance(parts := schema.get(keyword), list):
                 return _union([self._joined(schema, keyword, part, above) for part in parts if not takes_nothing(part)])

@@ -16,7 +16,8 @@ def _part(schema: object, parameters: Parameters) -> dict[str, Any]:
     if not isinstance(part.get("type"), str):
         types = parameters.types(schema)
         kinds = types - {"null", "integer" if "number" in types else ""}
-        part["type"] = min(kinds) if len(kinds) == 1 else "any"
+        # Some templates fail on any word but JSON's own types.
+        part["type"] = min(kinds) if kinds and "string" not in kinds else "string"
         if "null" in types and len(kinds) == 1:
             part["nullable"] = True
     if part["type"] == "array" or "items" in part:

@@ -11,13 +11,13 @@ from ollama_native.jinja.rendering import Rendering
 from ollama_native.rules import Gbnf, Rule
 
 _RULE = re.compile(r"^([\w-]+) ::= (.*)$", re.MULTILINE)
-_FIRST = re.compile(r'[( ]*(?:("(?:\\.|[^"\\])*")|([\w-]+))')
+_FIRST = re.compile(r'[( ]*(?:"((?:\\.|[^"\\])+)"|([\w-]+))')
 
 
 class UpstreamGrammar:
     def __init__(self, rendering: Rendering, opening: str) -> None:
         self._rendering = rendering
-        self._opening = opening
+        self._opening = json.dumps(opening, ensure_ascii=False)[1:-1]
         self._ignored = lru_cache(maxsize=256)(self._first_ignored)
 
     def rule(self, tools: Sequence[Tool], *, parallel: bool) -> Rule:
@@ -35,8 +35,7 @@ class UpstreamGrammar:
             return False
         if first[2]:
             return self._opens(first[2], rules)
-        text: str = json.loads(first[1])
-        return text.startswith(self._opening) or self._opening.startswith(text)
+        return first[1].startswith(self._opening) or self._opening.startswith(first[1])
 
     def _outline(self, tool: Tool) -> Outline:
         outline = outline_of(tool, LISTS)
