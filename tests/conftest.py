@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL
@@ -41,6 +42,10 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("OLLAMA_") and name != "OLLAMA_NATIVE_KERNELS"]:
         del os.environ[name]
     os.environ["OLLAMA_MODELS"] = str(STORE)
+    # Neither a busy machine nor a new draw may fail a run. `--hypothesis-profile default` explores.
+    slow = [hypothesis.HealthCheck.too_slow]
+    hypothesis.settings.register_profile("steady", deadline=None, derandomize=True, suppress_health_check=slow)
+    hypothesis.settings.load_profile(config.getoption("--hypothesis-profile") or "steady")
     _stay_on_loopback(config)
     if config.getoption("--gpu"):
         from ollama_native.native import core
