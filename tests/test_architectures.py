@@ -102,12 +102,14 @@ def write_model(path, architecture):
     shapes, layers = FAMILIES[architecture](writer)
     shapes["token_embd"] = (len(TOKENS), WIDTH)
     for index, layer in enumerate(layers):
-        whole = layer | {"attn_norm": (WIDTH,), "ffn_norm": (WIDTH,)}
+        whole = layer | {"attn_norm": (WIDTH,)} | ({} if architecture == "mamba" else {"ffn_norm": (WIDTH,)})
         shapes |= {f"blk.{index}.{name}": shape for name, shape in whole.items()}
     generator = np.random.default_rng(0)
     for name, shape in shapes.items():
         values = generator.normal(float(len(shape) == 1), shape[-1] ** -0.5, shape).astype(np.float32)
-        if len(shape) > 1 and shape[-1] % 32 == 0:
+        if name.endswith((".ssm_a", ".ssm_d", ".bias")):
+            writer.add_tensor(name, -np.abs(values) / 10)
+        elif len(shape) > 1 and shape[-1] % 32 == 0:
             kind = gguf.GGMLQuantizationType.Q8_0
             writer.add_tensor(f"{name}.weight", gguf.quantize(values, kind), raw_dtype=kind)
         else:

@@ -3,6 +3,8 @@
 import os
 import shutil
 import threading
+import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +14,7 @@ from ollama_native import InvalidRequestError, Model, settings
 from ollama_native.engine import loop
 from ollama_native.planning import prompt_cache
 from ollama_native.request import ModelSpec
+from ollama_native.runtime.worker import Worker
 from ollama_native.store import editing
 from ollama_native.store.creating import create
 from ollama_native.store.modelfile import Modelfile
@@ -21,8 +24,9 @@ from tests import test_architectures
 from tests.engine.steps import watch
 from tests.models import assert_same_reply
 from tests.processes import PATIENCE_S, python, wait_until
+from tests.saving import assert_states_are_restored, load_patiently, save_in
 from tests.server.running import Server
-from tests.test_architectures import GREEDY, alone, assert_close, assert_same, load, text, write_model
+from tests.test_architectures import GREEDY, WIDTH, alone, assert_close, assert_same, load, text, write_model
 from tests.test_estimate import write_adapter
 from tests.test_prefixes import RULES
 
@@ -32,11 +36,7 @@ SAVED_TOKENS = 192
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("OLLAMA_NATIVE_PROMPT_CACHE", "100MB")
-    monkeypatch.setenv("OLLAMA_NATIVE_PROMPT_CACHE_DIR", str(tmp_path / "prompts"))
-    # So that what is saved and restored does not depend on the machine's load.
-    monkeypatch.setattr(loop, "LAST_TIDYING_S", PATIENCE_S)
-    monkeypatch.setattr("ollama_native.engine.saved.restoring.PATIENCE_S", PATIENCE_S)
+    save_in(tmp_path / "prompts", monkeypatch)
     return tmp_path / "prompts"
 
 
@@ -89,7 +89,7 @@ def test_all_or_part_of_a_prompt_is_restored_to_the_last_bit(family, shared, tmp
 
 
 @pytest.mark.parametrize("parallel", ["", "1"])
-@pytest.mark.parametrize("family", ["gemma2", "gpt2"])
+@pytest.mark.parametrize("family", ["gemma2", "gpt2", "lfm2"])
 def test_prompts_that_each_fill_the_pool_take_turns_and_are_all_restored(family, parallel, tmp_path, monkeypatch):
     monkeypatch.setenv("OLLAMA_NUM_PARALLEL", parallel)
     path, prompts = write_model(tmp_path / "model.gguf", family), [text(200, seed) for seed in range(3)]
@@ -101,9 +101,27 @@ def test_prompts_that_each_fill_the_pool_take_turns_and_are_all_restored(family,
         assert_same(reply, cold)
 
 
-def test_a_recurrent_model_saves_nothing_and_says_so(tmp_path, folder, caplog):
-    path = write_model(tmp_path / "model.gguf", "lfm2")
-    assert [alone(path, PROMPT).cached_tokens for _ in range(2)] == [0, 0]
+def without_attention(writer):
+    inner, state, rank = 2 * WIDTH, 16, 4
+    writer.add_ssm_conv_kernel(4)
+    writer.add_ssm_inner_size(inner)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_time_step_rank(rank)
+    layer = {"in": (2 * inner, WIDTH), "conv1d": (inner, 4), "x": (rank + 2 * state, inner), "dt": (inner, rank)}
+    layer |= {"a": (inner, state), "out": (WIDTH, inner)} | dict.fromkeys(("conv1d.bias", "dt.bias", "d"), (inner,))
+    return {"output_norm": (WIDTH,)}, [{f"ssm_{name}": shape for name, shape in layer.items()}] * 2
+
+
+@pytest.mark.parametrize("family", ["lfm2", "mamba"])
+def test_a_hybrid_or_recurrent_model_is_restored_to_the_last_bit(family, tmp_path, monkeypatch):
+    monkeypatch.setitem(test_architectures.FAMILIES, "mamba", without_attention)
+    assert_states_are_restored(write_model(tmp_path / "model.gguf", family), tmp_path / "states", monkeypatch)
+
+
+def test_a_model_that_cannot_save_says_so(tiny, folder, caplog, monkeypatch):
+    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "256")
+    with load(tiny, num_batch=256) as model:
+        model.generate(PROMPT[:100], **GREEDY)
     assert not folder.exists()
     assert "are not saved" in caplog.text
 
@@ -165,7 +183,14 @@ def test_a_folder_that_cannot_be_made_costs_only_the_saving(tiny, folder, caplog
     assert "cannot be saved" in caplog.text
 
 
-def test_closing_does_not_wait_for_a_disk_that_hangs(tiny, monkeypatch):
+def test_a_disk_that_hangs_holds_neither_the_close_nor_the_models_memory(tiny, monkeypatch):
+    contexts, blocks_of = [], prompt_cache.PromptCache.blocks
+
+    def watched(self, model, context, plan):
+        contexts.append(weakref.ref(context))
+        return blocks_of(self, model, context, plan)
+
+    monkeypatch.setattr(prompt_cache.PromptCache, "blocks", watched)
     asked, freed = threading.Event(), threading.Event()
     monkeypatch.setattr(loop, "LAST_TIDYING_S", 0.01)
     monkeypatch.setattr(BlockFolder, "write", lambda *_: asked.set() or not freed.wait())
@@ -173,6 +198,7 @@ def test_closing_does_not_wait_for_a_disk_that_hangs(tiny, monkeypatch):
         with load(tiny) as model:
             model.generate(PROMPT, **GREEDY)
             assert asked.wait(PATIENCE_S)
+        assert [context() for context in contexts] == [None]
     finally:
         freed.set()
 
@@ -209,6 +235,7 @@ def test_a_script_that_ends_without_closing_its_model_leaves_its_prompt(tiny):
 
 
 def test_a_worker_that_is_unloaded_at_once_leaves_its_prompt(tiny, monkeypatch):
+    monkeypatch.setattr("ollama_native.library.Worker", partial(Worker, load=load_patiently))
     monkeypatch.setattr("ollama_native.runtime.worker._SAVING_S", PATIENCE_S)
     with load(tiny, isolate=True) as model:
         model.generate(PROMPT, raw=True, num_predict=1)

@@ -19,6 +19,7 @@ import transformers
 from ollama_native.native import core
 from tests.formats import vocabularies
 from tests.models import ROOT
+from tests.saving import assert_states_are_restored
 from tests.test_architectures import SAMPLING, assert_nothing_changes_a_reply
 
 WIDTH, VOCAB_SIZE = 256, 448
@@ -165,3 +166,8 @@ def test_a_reply_is_the_same_cold_or_cached_alone_or_among_eight_drafted_or_not(
     converted, type_name, sampling, monkeypatch
 ):
     assert_nothing_changes_a_reply(converted.at(type_name), sampling, monkeypatch)
+
+
+@pytest.mark.parametrize("family", ["Bamba", "Qwen3Next"])
+def test_a_reply_is_the_same_after_a_recurrent_state_from_the_disk(families, family, tmp_path, monkeypatch):
+    assert_states_are_restored(families[family].at("Q4_K_M"), tmp_path, monkeypatch)

@@ -308,6 +308,10 @@ void bind_context(py::module_& module) {
 
     py::class_<Checkpoint>(module, "Checkpoint", "The recurrent state of a sequence after its first `length` tokens.")
         .def_readonly("length", &Checkpoint::length)
+        .def("__bytes__",
+             [](const Checkpoint& self) {
+                 return py::bytes(reinterpret_cast<const char*>(self.state.data()), self.state.size());
+             })
         .def_property_readonly("size_bytes", [](const Checkpoint& self) { return self.state.size(); });
 
     py::class_<Threads, std::shared_ptr<Threads>>(module, "Threads", "The compute threads of one or more contexts.");
@@ -384,7 +388,7 @@ void bind_context(py::module_& module) {
                 }
                 return py::bytes(state);
             },
-            "sequence"_a, "start"_a, "stop"_a, "What the cache holds for a range of positions.")
+            "sequence"_a, "start"_a, "stop"_a, "What the attention layers hold for a range of positions.")
         .def(
             "import_cells",
             [](Context& self, llama_seq_id sequence, const py::bytes& state, llama_pos stop) {
@@ -395,6 +399,16 @@ void bind_context(py::module_& module) {
             "sequence"_a, "state"_a, "stop"_a,
             "Extend a sequence up to `stop` with exported cells, which must be undamaged: llama.cpp trusts them.\n\n"
             "Returns False, with nothing changed, if the cache lacks room for all of them or they do not match it.")
+        .def(
+            "import_state",
+            [](Context& self, llama_seq_id sequence, const py::bytes& state, llama_pos length) {
+                const std::string_view view = state;
+                ReleasedGil released;
+                return self.import_state(sequence, view, length);
+            },
+            "sequence"_a, "state"_a, "length"_a,
+            "Complete a recurrent model's imported cells with the undamaged bytes of a checkpoint of that `length`.\n\n"
+            "If that fails, the sequence is left empty.")
         .def("weight_layouts", &Context::weight_layouts, WithoutGil(),
              "Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.")
         .def("memory", &Context::memory, WithoutGil(), "Bytes of weights, cache and compute buffers, by device name.");

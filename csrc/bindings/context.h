@@ -70,6 +70,7 @@ class Context {
     int64_t most_exported_cells() const;
     std::string export_cells(llama_seq_id sequence, llama_pos start, llama_pos stop);
     bool import_cells(llama_seq_id sequence, std::string_view state, llama_pos stop);
+    bool import_state(llama_seq_id sequence, std::string_view state, llama_pos length);
 
     // Bytes of weights, cache and compute buffers, by the name of the device that holds them.
     std::map<std::string, std::tuple<size_t, size_t, size_t>> memory();

@@ -109,6 +109,8 @@ class Checkpoint:
     """
     The recurrent state of a sequence after its first `length` tokens.
     """
+    def __bytes__(self) -> bytes:
+        ...
     @property
     def length(self) -> int:
         ...
@@ -139,13 +141,19 @@ class Context:
         """
     def export_cells(self, sequence: typing.SupportsInt | typing.SupportsIndex, start: typing.SupportsInt | typing.SupportsIndex, stop: typing.SupportsInt | typing.SupportsIndex) -> bytes:
         """
-        What the cache holds for a range of positions.
+        What the attention layers hold for a range of positions.
         """
     def import_cells(self, sequence: typing.SupportsInt | typing.SupportsIndex, state: bytes, stop: typing.SupportsInt | typing.SupportsIndex) -> bool:
         """
         Extend a sequence up to `stop` with exported cells, which must be undamaged: llama.cpp trusts them.
         
         Returns False, with nothing changed, if the cache lacks room for all of them or they do not match it.
+        """
+    def import_state(self, sequence: typing.SupportsInt | typing.SupportsIndex, state: bytes, length: typing.SupportsInt | typing.SupportsIndex) -> bool:
+        """
+        Complete a recurrent model's imported cells with the undamaged bytes of a checkpoint of that `length`.
+        
+        If that fails, the sequence is left empty.
         """
     def interrupt(self) -> None:
         """

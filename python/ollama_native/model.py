@@ -196,7 +196,8 @@ class _RerankFront:
 def _generator(loaded: Loaded) -> Generator:
     context, num_ctx = loaded.context, loaded.shape.num_ctx
     if loaded.model.is_recurrent:
-        return Generator(context, num_ctx, PrefixCache(context, Checkpoints(loaded.checkpoint_bytes)), None)
+        cache = PrefixCache(context, Checkpoints(loaded.checkpoint_bytes))
+        return Generator(context, num_ctx, cache, None, loaded.saved_prompts)
     draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
     drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
     return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts)

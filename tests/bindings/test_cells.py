@@ -69,9 +69,33 @@ def test_a_range_that_is_not_held_is_refused(tiny, arguments):
 
 
 def test_a_context_says_how_much_it_can_export(tiny, tmp_path):
-    sliding, hybrid = (context_of(core.Model([write_model(tmp_path / name, name)])) for name in ("gemma2", "lfm2"))
+    sliding, crowded = context_of(core.Model([write_model(tmp_path / "gemma2", "gemma2")])), context_of(tiny, n_seq=256)
     assert context_of(tiny).most_exported_cells == 256
     assert sliding.most_exported_cells == WINDOW_TOKENS
-    assert context_of(tiny, n_seq=256).most_exported_cells == hybrid.most_exported_cells == 0
+    assert crowded.most_exported_cells == 0
     with pytest.raises(ValueError, match="cannot import"):
-        hybrid.import_cells(0, b"", 1)
+        crowded.import_cells(0, b"", 1)
+    with pytest.raises(ValueError, match="cannot import"):
+        sliding.import_state(0, b"", 1)
+
+
+def test_a_hybrid_model_takes_cells_and_then_the_state_at_their_end(tmp_path):
+    model = core.Model([write_model(tmp_path / "lfm2", "lfm2")])
+    source, target = context_of(model), context_of(model)
+    next_logits(source, 0, TOKENS[:30], 0)
+    state = bytes(source.checkpoint(0))
+    expected = next_logits(source, 0, TOKENS[30:], 30)
+    cells = source.export_cells(0, 0, 32)
+    # Its id is borrowed for the cells.
+    next_logits(target, 1, TOKENS[:30], 0)
+    for stop, offered, length in ((29, state, 30), (29, state, 29), (31, state, 31), (30, state[:-1], 30)):
+        assert target.import_cells(0, cells, stop)
+        assert not target.import_state(0, offered, length)
+        assert target.positions(0) == (0, 0)
+    next_logits(target, 0, TOKENS[:10], 0)
+    assert target.import_cells(0, cells, 20)
+    assert target.remove(0, 10)
+    next_logits(target, 0, TOKENS[10:12], 10)
+    assert target.import_cells(0, cells, 30)
+    assert target.import_state(0, state, 30)
+    assert all(similar(next_logits(target, sequence, TOKENS[30:], 30), expected) for sequence in (0, 1))

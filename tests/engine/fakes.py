@@ -25,12 +25,17 @@ class Checkpoint:
     def length(self):
         return len(self.tokens)
 
+    def __bytes__(self):
+        return b"state" + bytes(self.tokens)
+
 
 class FakeMemory:
     def __init__(self, n_ctx, n_seq, *, recurrent=False):
         self.n_ctx, self.n_seq = n_ctx, n_seq
         self.recurrent = recurrent
         self.cells = []
+        self.staged = {}
+        """By sequence, the length at which its recurrent state stands, if it has cells beyond that."""
         self.checkpoints = weakref.WeakSet()
 
     def held(self, sequence):
@@ -43,12 +48,13 @@ class FakeMemory:
             return False
         for run in runs:
             assert len(self.held(run.slot.id)) == run.position
+            assert run.slot.id not in self.staged
             tokens = run.tokens + run.draft
             self.cells += [Cell(token, run.position + i, {run.slot.id}) for i, token in enumerate(tokens)]
         return True
 
     def remove(self, sequence, start=0):
-        return not (self.recurrent and start) and self._cut(sequence, start)
+        return (not self.recurrent or start in (0, self.staged.get(sequence))) and self._cut(sequence, start)
 
     def checkpoint(self, sequence):
         assert self.recurrent
@@ -61,6 +67,7 @@ class FakeMemory:
         return self._cut(sequence, checkpoint.length)
 
     def _cut(self, sequence, start):
+        self.staged.pop(sequence, None)
         for cell in self.cells:
             if cell.position >= start:
                 cell.owners.discard(sequence)
@@ -69,6 +76,8 @@ class FakeMemory:
 
     def copy(self, source, target):
         self.remove(target)
+        if source in self.staged:
+            self.staged[target] = self.staged[source]
         for cell in self.cells:
             if source in cell.owners:
                 cell.owners.add(target)
@@ -82,8 +91,8 @@ class Rig:
 
     def __init__(self, n_ctx=256, n_seq=4, num_batch=32, checkpoints=8, **kind):
         self.memory = FakeMemory(n_ctx, n_seq, **kind)
-        cache = PrefixCache(self.memory, Checkpoints(checkpoints) if self.memory.recurrent else None)
-        self.scheduler = Scheduler(cache, num_batch)
+        self.cache = PrefixCache(self.memory, Checkpoints(checkpoints) if self.memory.recurrent else None)
+        self.scheduler = Scheduler(self.cache, num_batch)
         self.num_batch = num_batch
         self.wanted = {}
         self.history = []

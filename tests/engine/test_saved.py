@@ -5,13 +5,12 @@ import threading
 
 import pytest
 
-from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.saved import restoring, saving
 from ollama_native.engine.saved.blocks import Blocks
 from ollama_native.engine.scheduler import Scheduler
 from ollama_native.engine.sequence import SameBatch
 from tests.engine.fakes import Cell, Rig
-from tests.processes import wait_until
+from tests.processes import PATIENCE_S, wait_until
 
 BLOCK = 8
 PROMPT = list(range(1, 44))
@@ -20,18 +19,28 @@ PROMPT = list(range(1, 44))
 class Disk:
     def __init__(self):
         self.blocks, self.offers, self.full = {}, 0, False
+        self.first_slow = 0
         self.flowing = threading.Event()
         self.flowing.set()
 
+    def has(self, chain, index):
+        return chain[index] in self.blocks
+
+    def states(self):
+        """Their lengths."""
+        return sorted(len(state) - 5 for state in self.blocks.values() if state.startswith(b"state"))
+
     def read(self, chain, index):
-        self.flowing.wait()
+        if index >= self.first_slow:
+            self.flowing.wait()
         return self.blocks.get(chain[index])
 
     def discard(self, chain, index):
         del self.blocks[chain[index]]
 
     def use(self, chain):
-        self.flowing.wait()
+        if not self.first_slow:
+            self.flowing.wait()
         return [index for index, name in enumerate(chain) if name not in self.blocks]
 
     def write(self, chain, index, state):
@@ -48,9 +57,9 @@ class SavingRig(Rig):
 
     def __init__(self, disk, **sizes):
         super().__init__(**sizes)
-        blocks, cache = Blocks(self, disk, b"key", BLOCK), PrefixCache(self.memory)
-        self.saver = saving.Saver(blocks)
-        self.scheduler = Scheduler(cache, self.num_batch, restoring.Restorer(blocks, cache, self.saver))
+        blocks = Blocks(self, disk, b"key", BLOCK, self.memory.recurrent)
+        self.saver = saving.Saver(blocks, self.cache)
+        self.scheduler = Scheduler(self.cache, self.num_batch, restoring.Restorer(blocks, self.cache, self.saver))
 
     def export_cells(self, sequence, start, stop):
         assert stop - start == BLOCK
@@ -63,6 +72,16 @@ class SavingRig(Rig):
         assert len(state) - BLOCK <= len(held) < stop <= len(state)
         assert list(state[: len(held)]) == held
         self.memory.cells += [Cell(state[position], position, {sequence}) for position in range(len(held), stop)]
+        if self.memory.recurrent:
+            self.memory.staged.setdefault(sequence, len(held))
+        return True
+
+    def import_state(self, sequence, state, length):
+        if state == b"foreign":
+            self.memory.remove(sequence)
+            return False
+        assert (state, length) == (b"state" + bytes(self.memory.held(sequence)), len(state) - 5)
+        del self.memory.staged[sequence]
         return True
 
     def step(self, **arguments):
@@ -72,6 +91,23 @@ class SavingRig(Rig):
     def settle(self):
         self.finish()
         wait_until(lambda: not self.saver.advance())
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """So that what is restored does not depend on the machine's load."""
+    monkeypatch.setattr(restoring, "PATIENCE_S", PATIENCE_S)
+
+
+@pytest.fixture
+def disk_with_state():
+    """It holds the five whole blocks of `PROMPT`, and the state after four."""
+    rig = SavingRig(disk := Disk(), recurrent=True)
+    rig.add(PROMPT)
+    rig.settle()
+    assert (disk.offers, disk.states()) == (6, [32])
+    yield disk
+    disk.flowing.set()
 
 
 @pytest.fixture
@@ -136,10 +172,18 @@ def test_a_block_that_the_pool_has_no_room_for_is_computed_and_kept(disk):
     assert len(disk.blocks) == 5
 
 
-def test_a_block_that_the_cache_refuses_is_removed(disk):
-    disk.blocks[name := list(disk.blocks)[2]] = b"foreign"
-    assert SavingRig(disk).served(PROMPT)[0][0] == 16
-    wait_until(lambda: disk.blocks.get(name) != b"foreign")
+def test_a_block_that_the_cache_refuses_is_saved_anew_however_long_its_removal_takes(disk, monkeypatch):
+    monkeypatch.setattr(restoring, "TURN_S", 0.01)
+    whole, discard, asked, allowed = disk.blocks.copy(), disk.discard, threading.Event(), threading.Event()
+    disk.blocks[list(disk.blocks)[2]] = b"foreign"
+    disk.discard = lambda *file: asked.set() or (allowed.wait(PATIENCE_S) and discard(*file))
+    rig = SavingRig(disk)
+    sequence = rig.add(PROMPT)
+    wait_until(lambda: rig.step() or asked.is_set())
+    assert not rig.step()
+    allowed.set()
+    rig.settle()
+    assert (rig.evaluated(sequence)[0][0], disk.blocks) == (16, whole)
 
 
 def test_a_disk_that_hangs_holds_up_no_stream_and_in_the_end_no_prompt(disk, monkeypatch):
@@ -193,11 +237,72 @@ def test_a_step_exports_a_bounded_amount(monkeypatch):
     assert len(disk.blocks) == 5
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_a_crowded_pool_with_shifts_and_cancels_never_mixes_up_cells(seed):
+@pytest.mark.parametrize(("prompt", "start"), [(PROMPT, 32), (PROMPT[:33], 32), (PROMPT[:32], 0), (PROMPT[:20], 0)])
+def test_a_recurrent_model_starts_at_the_last_state_before_its_last_token(disk_with_state, prompt, start):
+    assert SavingRig(disk_with_state, recurrent=True).served(prompt)[0][0] == start
+
+
+def test_a_state_is_saved_where_a_prompt_leaves_a_saved_one(disk_with_state):
+    for last, start in ((98, 0), (99, 16)):
+        rig = SavingRig(disk_with_state, recurrent=True)
+        sequence = rig.add(PROMPT[:20] + [last] * 30)
+        rig.settle()
+        assert rig.evaluated(sequence)[0][0] == start
+
+
+def test_a_restored_state_serves_other_prompts_from_memory(disk_with_state):
+    rig = SavingRig(disk_with_state, recurrent=True)
+    rig.served(PROMPT)
+    disk_with_state.blocks = {}
+    assert rig.served([*PROMPT[:33], 99])[0][0] == 32
+
+
+def test_a_state_is_saved_although_the_next_turn_has_taken_the_slot():
+    rig = SavingRig(disk := Disk(), recurrent=True)
+    disk.flowing.clear()
+    rig.served(PROMPT)
+    rig.served([*PROMPT, 0, 99])
+    disk.flowing.set()
+    rig.settle()
+    assert disk.states() == [32]
+
+
+@pytest.mark.parametrize("index", [2, 4])
+@pytest.mark.parametrize("content", [None, b"foreign"])
+def test_blocks_without_their_state_are_dropped_and_all_is_saved_anew(disk_with_state, index, content):
+    disk, whole = disk_with_state, disk_with_state.blocks.copy()
+    name, read = list(whole)[index], disk.read
+    disk.blocks[name] = b"foreign"
+    # As the folder does with a file that fails its check.
+    disk.read = lambda *file: disk.discard(*file) if not content and read(*file) == b"foreign" else read(*file)
+    rig = SavingRig(disk, recurrent=True)
+    sequence = rig.add(PROMPT)
+    rig.settle()
+    assert rig.evaluated(sequence)[0][0] == 0
+    assert disk.blocks.items() >= whole.items()
+
+
+def test_cells_that_wait_for_their_state_reach_no_other_prompt_and_go_with_a_cancel(disk_with_state, monkeypatch):
+    monkeypatch.setattr(restoring, "TURN_S", 0.01)
+    rig = SavingRig(disk := disk_with_state, recurrent=True)
+    rig.served(PROMPT[:5])
+    disk.first_slow = 4
+    disk.flowing.clear()
+    waiting = rig.add(PROMPT)
+    wait_until(lambda: rig.step() or len(rig.memory.cells) == 32)
+    other = rig.add([*PROMPT[:5], 99])
+    rig.step()
+    assert rig.evaluated(other) == [(5, 1)]
+    rig.drop(waiting)
+    assert len(rig.memory.cells) == 256 - rig.cache.free_cells() == 6
+
+
+@pytest.mark.parametrize("recurrent", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_crowded_pool_with_shifts_and_cancels_never_mixes_up_cells(seed, recurrent):
     choose, disk = random.Random(seed), Disk()
     for _ in range(3):
-        rig = SavingRig(disk, n_ctx=64, n_seq=3)
+        rig = SavingRig(disk, n_ctx=64, n_seq=3, recurrent=recurrent)
         for _ in range(60):
             if not rig.wanted or choose.random() < 0.3:
                 tail = [choose.choice([98, 99])] * choose.randrange(20)

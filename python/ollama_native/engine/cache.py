@@ -37,6 +37,8 @@ class Slot:
     """A name for each token's cell. Slots with a common prefix share cells."""
     stops: set[int] = field(default_factory=set)
     """Lengths still to come at which a step must end, for a checkpoint."""
+    staged: int = 0
+    """Restored cells after `tokens`, which a recurrent model cannot use until the state at their end has come too."""
 
 
 class PrefixCache:
@@ -73,6 +75,8 @@ class PrefixCache:
             slot = next((slot for slot in self._idle if not slot.tokens), self._idle[0])
             if length and slot is not source:
                 self._memory.copy(source.id, slot.id)
+                if source.staged:
+                    self._memory.remove(slot.id, len(source.tokens))
                 slot.tokens, slot.cells = source.tokens.copy(), source.cells.copy()
         self._idle.remove(slot)
         self._busy.append(slot)
@@ -94,7 +98,8 @@ class PrefixCache:
         return slot is not None
 
     def free_cells(self) -> int:
-        return self.capacity - len({cell for slot in self._idle + self._busy for cell in slot.cells})
+        staged = sum(slot.staged for slot in self._busy)
+        return self.capacity - staged - len({cell for slot in self._idle + self._busy for cell in slot.cells})
 
     def extend(self, slot: Slot, tokens: list[int]) -> None:
         """Record that `tokens` were evaluated, or restored."""
@@ -106,6 +111,22 @@ class PrefixCache:
             with suppress(MemoryError, RuntimeError):
                 slots = [other.cells for other in self._idle + self._busy]
                 self._checkpoints.add(slot.cells, self._memory.checkpoint(slot.id), slots)
+
+    def settle(self, slot: Slot, tokens: list[int]) -> None:
+        """Record that the recurrent state after the staged cells, which are those of `tokens`, was restored."""
+        length = len(slot.tokens) + len(tokens)
+        slot.staged, slot.stops = 0, {stop for stop in slot.stops if stop > length} | {length}
+        self.extend(slot, tokens)
+
+    def unstage(self, slot: Slot) -> None:
+        if slot.staged:
+            self._memory.remove(slot.id, len(slot.tokens))
+            slot.staged = 0
+
+    def checkpoint_at(self, slot: Slot, length: int) -> Checkpoint | None:
+        if self._checkpoints and length in self._checkpoints.lengths(slot.cells):
+            return self._checkpoints.use(slot.cells[length - 1])
+        return None
 
     def keep_fork(self, slot: Slot, length: int) -> None:
         """See to it that others can start from the first `length` tokens of a slot that is about to read them."""

@@ -31,7 +31,7 @@ class Generator(Stepper[Generation]):
         self._num_ctx = num_ctx
         self._saver = restorer = None
         if saved:
-            self._saver = Saver(saved)
+            self._saver = Saver(saved, cache)
             restorer = Restorer(saved, cache, self._saver)
         self._scheduler = Scheduler(cache, context.n_batch, restorer)
         self._drafter = drafter

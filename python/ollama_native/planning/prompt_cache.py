@@ -47,7 +47,8 @@ class PromptCache:
             "gpus": [gpu.description for gpu in model.gpus()],
             "long_rope": self._is_extended(context.n_ctx),
         }
-        return Blocks(context, self._disk, hashlib.sha256(json.dumps(facts).encode()).digest(), block_tokens)
+        key = hashlib.sha256(json.dumps(facts).encode()).digest()
+        return Blocks(context, self._disk, key, block_tokens, model.is_recurrent)
 
     def _is_extended(self, n_ctx: int) -> bool:
         """The one way in which the pool's size matters: beyond this length, Phi-3 and its kin rotate keys otherwise."""

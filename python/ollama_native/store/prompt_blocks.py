@@ -43,6 +43,9 @@ class BlockFolder:
         self._most_bytes = most_bytes
         self._warned = False
 
+    def has(self, chain: list[bytes], index: int) -> bool:
+        return os.path.exists(self._path(chain, index))
+
     def read(self, chain: list[bytes], index: int) -> bytes | None:
         try:
             with self._path(chain, index).open("rb", buffering=0) as file:

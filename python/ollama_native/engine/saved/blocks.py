@@ -21,11 +21,13 @@ class Cells(Protocol):
 
     def export_cells(self, sequence: int, start: int, stop: int) -> bytes: ...
     def import_cells(self, sequence: int, state: bytes, stop: int) -> bool: ...
+    def import_state(self, sequence: int, state: bytes, length: int) -> bool: ...
 
 
 class Disk(Protocol):
     """See `BlockFolder`. Any of these may be slow, so the engine's thread calls none."""
 
+    def has(self, chain: list[bytes], index: int) -> bool: ...
     def read(self, chain: list[bytes], index: int) -> bytes | None: ...
     def discard(self, chain: list[bytes], index: int) -> None: ...
     def use(self, chain: list[bytes]) -> list[int]: ...
@@ -39,6 +41,8 @@ class Blocks:
     key: bytes
     """Stands for all that shapes the cells' values, apart from the tokens."""
     block_tokens: int
+    recurrent: bool = False
+    """Then blocks are of use only together with the state at their end. See `state_chain`."""
 
     def chain(self, sequence: Sequence) -> list[bytes]:
         """A digest for each whole block, of its tokens and of all before them. It ends before any span."""
@@ -54,8 +58,16 @@ class Blocks:
         return (index + 1) * self.block_tokens
 
 
+def state_chain(chain: list[bytes], count: int) -> list[bytes]:
+    """The recurrent state after `count` blocks is filed as if it were a block that follows them, at index `count`."""
+    return [*chain[:count], hashlib.sha256(chain[count - 1] + b"state").digest()]
+
+
 def in_background(task: Callable[[], _T]) -> Future[_T]:
-    """On a daemon thread, since an executor's would keep the interpreter waiting for a disk that hangs."""
+    """On a daemon thread, since an executor's would keep the interpreter waiting for a disk that hangs.
+
+    For the same reason, `task` must not refer to the model, whose memory it would hold.
+    """
     future: Future[_T] = Future()
 
     def run() -> None:
