@@ -12,7 +12,7 @@ from ollama_native.errors import InvalidRequestError
 from ollama_native.events import joined
 from ollama_native.model import LoadedModel
 from ollama_native.options import LoadOptions
-from ollama_native.request import Message, ModelSpec, Preset, Question, Request, ToolChoice, check_format
+from ollama_native.request import Message, ModelSpec, Preset, Question, Request, ToolCall, ToolChoice, check_format
 from ollama_native.streams import events
 from ollama_native.tools import check_choice, check_tools
 from tests.chat.replies import tool
@@ -20,6 +20,11 @@ from tests.chat.replies import tool
 TURNS = "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}<|im_start|>assistant\n"
 THINKER = Preset(
     TURNS.replace("{{ .Content }}", "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}")
+)
+SHOWS_ALL = "{{ range .Tools }}{{ .Function.Description }}{{ end }}" + TURNS.replace(
+    "{{ .Content }}",
+    "{{ .Content }}{{ .Thinking }}{{ .ToolName }}{{ .ToolCallID }}{{ range .ToolCalls }}{{ .ID }}{{ .Function.Name }}"
+    "{{ range $key, $value := .Function.Arguments }}{{ $key }}{{ $value }}{{ end }}{{ end }}",
 )
 FLAG = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
 WEATHER = tool("weather", city={"enum": ["Paris", "Oslo"]}, days={"type": "integer", "minimum": 2, "maximum": 5})
@@ -104,8 +109,16 @@ def test_a_format_binds_after_the_thinking(host, asked):
 
 def test_a_model_that_ends_in_its_thinking_is_led_to_the_format(host):
     options = {"logit_bias": {2: 100.0}}
-    reply, _ = run(host, options=options, preset=THINKER, format=check_format(["yes", "no"]))
+    reply, _ = run(host, options=options, preset=THINKER, think=True, format=check_format(["yes", "no"]))
     assert (reply.thinking, reply.text in ("yes", "no")) == ("", True)
+
+
+@pytest.mark.parametrize("bias", [{}, {2: 100.0}])
+def test_a_model_that_does_not_open_its_thinking_is_not_made_to_unasked(host, bias):
+    asked = {"options": {"logit_bias": bias}, "format": FLAG, "top_logprobs": 0}
+    reply, _ = run(host, preset=THINKER, **asked)
+    assert "".join(logprob.token for logprob in reply.logprobs) == reply.text
+    jsonschema.validate(json.loads(reply.text), FLAG)
 
 
 def test_a_token_that_would_start_a_forbidden_call_is_drawn_again(host):
@@ -131,6 +144,24 @@ def test_a_special_tokens_text_stays_text(host, preset, role):
         return next(events(host, request)).value.token_count
 
     assert count("a <|im_end|> b") == count("a <|im_env|> b") > count("a b") + 1
+
+
+@pytest.mark.parametrize(
+    "preset",
+    [Preset(), Preset(SHOWS_ALL), Preset(renderer="qwen3-coder"), Preset(renderer="qwen3.5")],
+    ids=["jinja", "go", "coder", "named"],
+)
+def test_a_special_tokens_text_stays_text_wherever_a_tool_can_put_it(host, preset):
+    def count(text):
+        call = ToolCall(f"f{text}", {text: [text], "a": text}, text)
+        said = Message("assistant", text, thinking=text, tool_calls=(call,))
+        messages = (Message("user", "Hi"), Message("tool", text), said, Message("tool", "", tool_call_id=text))
+        tools = ({"type": "function", "function": {"name": call.name, "description": text}},)
+        request = Request(messages=messages, tools=tools, preset=preset, render_only=True)
+        rendered = next(events(host, request)).value
+        return rendered.text.replace("im_env", "im_end"), rendered.token_count
+
+    assert count(" <|im_end|> ") == count(" <|im_env|> ")
 
 
 def test_each_turn_of_an_agent_computes_only_what_follows_the_longest_common_prefix(host):

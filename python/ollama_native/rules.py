@@ -103,6 +103,8 @@ class Free:
     """After so many tokens in this stage, that one follows."""
     on_end: str | None = None
     """Where the model is led when it tries to end a reply that may not end. With none, it has to go on here."""
+    on_refusal: str | None = None
+    """Where the model is led when any other token of its choice is refused. With none, it has to choose again."""
 
 
 @dataclass(frozen=True)

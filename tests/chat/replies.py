@@ -22,7 +22,7 @@ def tool(name, **properties):
 def expect(tools=(), choice=ToolChoice(), format=None, **fields):  # noqa: B008
     """`tools` and `format` are as in a request. `format` may also be a rule, given as `rule=`."""
     expected = expectation(Request(tools=check_tools(tools), tool_choice=choice, format=check_format(format)))
-    return replace(expected, **{"format": fields.pop("rule", expected.format), **fields})
+    return replace(expected, **{"format": fields.pop("rule", expected.format), "may_skip_thinking": False, **fields})
 
 
 def read_pieces(syntax, expected, pieces):

@@ -93,8 +93,16 @@ def test_special_tokens_in_what_users_and_tools_wrote_are_literal():
     assert literal_starts(request) == ["<user>b\U000f0000<tool><s>", "<s>"]
 
 
+def test_a_template_that_escapes_its_text_shows_no_trace_of_what_is_literal():
+    messages = (Message("user", "<s>\U000f0000"),)
+    request = Request(messages=messages, preset=Preset('{{ range .Messages }}{{ printf "%q" .Content }}{{ end }}'))
+    assert build(request).text == r'"<s>\U000f0000"'
+    assert literal_starts(request) == [r'<s>\U000f0000"']
+
+
 def test_whoever_writes_the_whole_prompt_may_use_special_tokens():
     assert literal_starts(Request("<s>", preset=Preset(TURNS))) == []
+    assert literal_starts(Request(messages=(Message("assistant", "<s>"),), preset=Preset(TURNS))) == []
     assert literal_starts(Request(messages=(Message("user", "<s>"),))) == []
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ollama_native.chat.reply.json_calls import HERMES
+from ollama_native.chat.reply.json_calls import HERMES, JsonCalls
 from ollama_native.chat.reply.scanning import held_back
 from ollama_native.chat.reply.tagged import Tagged, Thinking
 from ollama_native.events import Text, joined
@@ -131,6 +131,50 @@ def test_the_stages_allow_what_was_asked_for(fields, allowed, refused):
     assert [text for text in allowed + refused if allows(SYNTAX, expected, text)] == allowed
 
 
+def test_thinking_that_was_not_asked_for_may_still_precede_a_format():
+    expected = expect(think=True, format=FLAG, may_skip_thinking=True)
+    assert allows(SYNTAX, expected, '\n<think>a</think>{"ok": true}')
+    assert not allows(SYNTAX, expected, "<think>a</think>b")
+
+
 def test_a_call_inside_a_format_is_content():
     reply = '{"text": "<tool_call>{\\"name\\": \\"g\\"}"}' + OTHER
     assert read(SYNTAX, expect(TOOLS, format="json"), reply) == Text(reply)
+
+
+@pytest.mark.parametrize("tools", [(), TOOLS])
+@pytest.mark.parametrize(("prompt", "lead"), [("", "<think>a</think>\n\n"), ("</think>\n\n", "")])
+@pytest.mark.parametrize("format", [[" a", "\n\n\na"], {"type": "regex", "pattern": r"\s+a"}])
+def test_whitespace_that_a_format_asks_for_is_kept(tools, prompt, lead, format):
+    expected = expect(tools, format=format, think=True, prompt=prompt)
+    for answer in (" a", "\n\n\na"):
+        assert allows(SYNTAX, expected, lead + answer)
+        assert read(SYNTAX, expected, lead + answer).text == answer
+    assert not allows(SYNTAX, expected, lead + "a")
+    if tools:
+        assert allows(SYNTAX, expected, lead + CALL)
+        assert read(SYNTAX, expected, lead + CALL).tool_calls == (F,)
+
+
+@pytest.mark.parametrize("value", ['{"f": {"n": "x"}}', '{"tool": "f", "n": "x"}', '{"n": 1}'])
+def test_a_value_of_the_format_is_not_taken_for_a_bare_call(value):
+    syntax, expected = Tagged(calls=JsonCalls("{", separator="")), expect(TOOLS, format="json")
+    assert allows(syntax, expected, value)
+    assert read(syntax, expected, value) == Text(value)
+    assert read(syntax, expected, '{"name": "f", "arguments": {"n": 1}}') == Text(tool_calls=(F,))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "allowed", "refused"),
+    [
+        ({"type": "", "properties": None, "required": None}, "{}", '{"n": 1}'),
+        ({"properties": {"n": {"type": "integer", "enum": None, "items": None}}}, '{"n": 1}', '{"n": "x"}'),
+        ({"properties": {"n": {"type": "array", "items": {"type": "null", "enum": []}}}}, '{"n": [null]}', '{"n": 1}'),
+        ({"properties": {"n": {"type": "integer, string"}}}, '{"n": "x"}', '{"n": true}'),
+        ({"properties": {"n": {"type": "", "const": None}}}, '{"n": null}', '{"n": 1}'),
+    ],
+)
+def test_the_schemas_of_ollamas_clients_are_enforced_as_they_are_meant(parameters, allowed, refused):
+    expected = expect([{"function": {"name": "f", "parameters": parameters}}])
+    assert allows(SYNTAX, expected, CALL.replace('{"n": 1}', allowed))
+    assert not allows(SYNTAX, expected, CALL.replace('{"n": 1}', refused))

@@ -1,5 +1,6 @@
 """Tools, thinking and formats through every client."""
 
+import json
 import re
 from typing import Literal
 
@@ -50,3 +51,17 @@ def test_thinking_is_kept_apart(client):
     assert not thought.content
     assert plain.content
     assert not plain.thinking
+
+
+def test_a_format_follows_free_thinking_in_a_chat_and_in_a_completion(client):
+    client.create("reasoner", from_=TEXT_MODEL, template=thinker.TEMPLATE, parameters={**GREEDY, "num_predict": 96})
+    question = "What is the capital of France?"
+    flag = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+    try:
+        chatted = client.chat("reasoner", [{"role": "user", "content": question}], think=True, format=flag).message
+        generated = client.generate("reasoner", question, think=True, format=flag)
+    finally:
+        client.delete("reasoner")
+    assert (generated.thinking, generated.response) == (chatted.thinking, chatted.content)
+    assert "Paris" in chatted.thinking
+    assert json.loads(chatted.content) in ({"ok": True}, {"ok": False})

@@ -1,19 +1,23 @@
 """Keeps what users and tools wrote literal, through a renderer that knows nothing of that, or loses track of it.
 
-A mark is put inside each special token's text in their messages, and taken out of the prompt again. All else reaches
-the renderer as it is, so a template can still compare, cut and escape it.
+A mark is put inside each special token's text in it, and taken out of the prompt again. All else reaches the renderer
+as it is, so a template can still compare, cut and escape it.
 """
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 from ollama_native.chat.layout import Piece, PieceRenderer, Renderer, Tools
+from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Think
 
 _FIRST_MARK = 0xF0000
 """Of a private plane, which has no case, is no space, and needs no escape in JSON."""
+_MAY_BE_MARK = re.compile(r"[\U000f0000-\U0010ffff]|\\udb..\\ud...|\\U00......")
 
 
 def keeping_literal(render: PieceRenderer, special: re.Pattern[str]) -> PieceRenderer:
@@ -21,12 +25,16 @@ def keeping_literal(render: PieceRenderer, special: re.Pattern[str]) -> PieceRen
 
     def render_pieces(messages: Sequence[Message], tools: Tools, think: Think) -> list[Piece]:
         plain = render(messages, tools, think)
-        if not any(_is_foreign(message) and special.search(message.content) for message in messages):
+        used = set(_MAY_BE_MARK.findall("".join(text for text, _ in plain)))
+        mark = next(each for each in map(chr, count(_FIRST_MARK)) if used.isdisjoint(_spellings(each)))
+        marker = _Marker(special, mark)
+        try:
+            marked = list(marker.messages(messages)), marker.value(tools)
+        except RecursionError:
+            raise InvalidRequestError("a tool's schema or a tool call's arguments are nested too deeply") from None
+        if not marker.has_marked:
             return plain
-        used = set("".join(text for text, _ in plain))
-        mark = next(character for character in map(chr, count(_FIRST_MARK)) if character not in used)
-        marked = [replace(m, content=_marked(m.content, special, mark)) if _is_foreign(m) else m for m in messages]
-        return [part for piece in render(marked, tools, think) for part in _unmarked(*piece, mark)]
+        return [part for piece in render(*marked, think) for part in _unmarked(*piece, mark)]
 
     return render_pieces
 
@@ -36,14 +44,43 @@ def as_written(render: Renderer) -> PieceRenderer:
     return lambda messages, tools, think: [(render(messages, tools, think), False)]
 
 
-def _is_foreign(message: Message) -> bool:
-    return message.role not in ("system", "assistant")
+class _Marker:
+    def __init__(self, special: re.Pattern[str], mark: str) -> None:
+        self.has_marked = False
+        self._special = special
+        self._mark = mark
+
+    def messages(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """Tokens count only in the content of the system and of the assistant, unless that may be quoting one."""
+        met: set[str] = set()
+        for message in messages:
+            content = message.content
+            if message.role == "assistant":
+                content = self._special.sub(lambda token: self._token(token) if token[0] in met else token[0], content)
+            elif message.role != "system":
+                met.update(self._special.findall(content))
+                content = self.value(content)
+            calls = tuple(replace(call, **self.value(vars(call))) for call in message.tool_calls)
+            texts = {name: self.value(getattr(message, name)) for name in ("thinking", "tool_name", "tool_call_id")}
+            yield replace(message, content=content, tool_calls=calls, **texts)
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._special.sub(self._token, value)
+        if isinstance(value, Mapping):
+            return {self.value(key): self.value(inner) for key, inner in value.items()}
+        return list(map(self.value, value)) if isinstance(value, list | tuple) else value
+
+    def _token(self, token: re.Match[str]) -> str:
+        self.has_marked = True
+        return f"{token[0][0]}{self._mark}{token[0][1:]}"
+
+
+def _spellings(mark: str) -> tuple[str, ...]:
+    """A template may escape it all the same, as JSON or as Go's `%q` does."""
+    return mark, json.dumps(mark)[1:-1], ascii(mark)[1:-1]
 
 
 def _unmarked(text: str, literal: bool, mark: str) -> list[Piece]:
-    *cut, last = text.split(mark)
+    *cut, last = re.split("|".join(map(re.escape, _spellings(mark))), text)
     return [*(piece for each in cut for piece in [(each[:-1], literal), (each[-1:], True)]), (last, literal)]
-
-
-def _marked(text: str, special: re.Pattern[str], mark: str) -> str:
-    return special.sub(lambda token: f"{token[0][0]}{mark}{token[0][1:]}", text)

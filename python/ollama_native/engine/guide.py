@@ -68,12 +68,12 @@ class Guide:
         return self._after(self._place, self._vocabulary.piece(token)) is not None
 
     def divert(self, token: int) -> bool:
-        """If the model wants to end a free stage that has somewhere to go instead, go there."""
+        """If a free stage that refused this token has somewhere to go instead, go there."""
         stage = self._stage
-        if not (isinstance(stage, Free) and stage.on_end and token in self._vocabulary.end_tokens):
-            return False
-        self._place = self._start(stage.on_end)
-        return True
+        assert isinstance(stage, Free)
+        if instead := stage.on_end if token in self._vocabulary.end_tokens else stage.on_refusal:
+            self._place = self._start(instead)
+        return bool(instead)
 
     def accept(self, token: int) -> None:
         """Raises `GrammarError` if the reply cannot go on."""

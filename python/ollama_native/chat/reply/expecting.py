@@ -12,6 +12,9 @@ from ollama_native.rules import Bound, Json, OneOf, Regex, Rule, Stages
 _Guide = TypeVar("_Guide")
 _NO_ARGUMENTS = {"properties": {}, "additionalProperties": False}
 _PLAIN_KEYWORDS = {"type", "title", "description", "$schema"}
+_LEFT_OUT: list[tuple[str, object]] = [("type", ""), ("enum", [])]
+_DEEPEST = 50
+"""No client's types go further, and the stack does not have to."""
 
 
 def expectation(request: Request) -> Expected:
@@ -24,6 +27,7 @@ def expectation(request: Request) -> Expected:
         choice=choice,
         format=_rule(request.format),
         think_budget=request.think_budget,
+        may_skip_thinking=request.think is None and request.think_budget is None,
         declared=declared,
     )
 
@@ -84,12 +88,32 @@ def _reason(error: InvalidRequestError) -> str:
 
 def _tool(function: Mapping[str, Any]) -> Tool:
     """Arguments are an object, whatever else the schema's type allows. An empty list of properties means none."""
-    # Go's clients write null for what they leave out.
-    schema = {key: value for key, value in function.get("parameters", {}).items() if value is not None}
+    given = function.get("parameters", {})
+    schema = _as_meant(given)
+    if "properties" in given:
+        schema.setdefault("properties", {})
     constraints = {key: value for key, value in schema.items() if key not in _PLAIN_KEYWORDS and value != []}
     if not schema or constraints == {"properties": {}}:
         schema |= _NO_ARGUMENTS
     return Tool(function["name"], schema | {"type": "object"})
+
+
+def _as_meant(schema: Mapping[str, Any], depth: int = 0) -> dict[str, Any]:
+    """Ollama's clients write null or nothing for a keyword that they leave out, and join types with commas."""
+    meant = {
+        key: value
+        for key, value in schema.items()
+        if (value is not None or key in ("const", "default")) and (key, value) not in _LEFT_OUT
+    }
+    if isinstance(kinds := meant.get("type"), str) and "," in kinds:
+        meant["type"] = [kind.strip() for kind in kinds.split(",")]
+
+    def inner(value: object) -> object:
+        return _as_meant(value, depth + 1) if isinstance(value, Mapping) and depth < _DEEPEST else value
+
+    if isinstance(properties := meant.get("properties"), Mapping):
+        meant["properties"] = {name: inner(value) for name, value in properties.items()}
+    return meant | {"items": inner(meant["items"])} if "items" in meant else meant
 
 
 def _rule(format: Format | None) -> Rule | None:

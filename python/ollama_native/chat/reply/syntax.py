@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ollama_native.events import Text
 from ollama_native.request import Message, Think, ToolCall, ToolChoice
-from ollama_native.rules import Rule, Stages
+from ollama_native.rules import OneOf, Regex, Rule, Series, Stages
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Expected:
     format: Rule | None = None
     think: Think = False
     think_budget: int | None = None
+    may_skip_thinking: bool = False
+    """Nobody asked for it, and many a model that never thinks has the template of one that does."""
     prompt: str = ""
     """Its end tells whether the thinking has been opened, or closed."""
     messages: Sequence[Message] = ()
@@ -37,6 +39,12 @@ class Expected:
     @property
     def must_call(self) -> bool:
         return self.choice.mode == "required"
+
+    @property
+    def format_is_text(self) -> bool:
+        """Whether whitespace at the start of the answer may belong to the format. Before JSON it means nothing."""
+        format = self.format.parts[-1] if isinstance(self.format, Series) else self.format
+        return isinstance(format, Regex | OneOf) and not self.must_call
 
     @property
     def prefill(self) -> Message | None:

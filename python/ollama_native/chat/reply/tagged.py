@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ollama_native.chat.reply.syntax import Calls, Expected, Reader
 from ollama_native.chat.reply.tagged_reader import TaggedReader
-from ollama_native.chat.reply.thinking import Start, Thinking
-from ollama_native.rules import SPACE, Bound, Exit, Free, Repeat, Rule, Stages, one_of, series
+from ollama_native.chat.reply.thinking import BEFORE_TEXT, Start, Thinking
+from ollama_native.rules import SPACE, Bound, Exit, Free, Repeat, Rule, Series, Stages, one_of, optional, series
 
 __all__ = ["Tagged", "Thinking"]
 
@@ -57,21 +57,30 @@ class Tagged:
         graph = {"thinking": graph["closing"] if budget == 0 else thinking, **graph}
         if start is not Start.UNDECIDED:
             return graph
+        if isinstance(answer, Bound) and expected.may_skip_thinking:
+            return {
+                "start": Free((Exit(r"\A", "opening"),), may_end=False, on_end="at once", on_refusal="at once"),
+                "opening": Bound(series(SPACE, opening), "thinking"),
+                "at once": self._answer(expected, padded=False)["answer"],
+                **graph,
+            }
         if isinstance(answer, Bound):
             return {"start": Bound(opening, "thinking"), **graph}
         return {"start": Free((Exit(rf"\A\s*{re.escape(opening)}", "thinking"), *answer.exits)), **graph}
 
     def _answer(self, expected: Expected, *, padded: bool) -> _Graph:
         calls, parallel = self.calls, expected.choice.parallel
-        format = series(SPACE, expected.format) if padded and expected.format is not None else expected.format
+        format = expected.format
+        if padded and format is not None:
+            format = series(_padding(expected), format)
         if not (calls and expected.tools):
             return {"answer": Free(self._bans(expected)) if format is None else Bound(format)}
         call = calls.rule(expected.tools, parallel=parallel)
-        if expected.format is not None:
+        if format is not None:
             # No free text may follow these calls, since all content must be in the format.
             several: Rule = Repeat(call, 1, None if parallel else 1, SPACE)
-            either = several if expected.must_call else one_of(expected.format, several)
-            return {"answer": Bound(series(SPACE, either) if padded else either)}
+            several = series(SPACE, several) if padded else several
+            return {"answer": Bound(several if expected.must_call else one_of(format, several))}
         after = "text" if parallel else None
         place = "" if calls.anywhere else r"\A\s*"
         text = Free((Exit(f"{place}(?={calls.trigger(expected.tools)})", "call"),))
@@ -83,3 +92,10 @@ class Tagged:
         if self.calls and expected.choice.mode == "none" and re.match(r"<.+>|\[\w+\]", self.calls.opening):
             return (Exit(re.escape(self.calls.opening), None),)
         return ()
+
+
+def _padding(expected: Expected) -> Rule:
+    """Between the thinking and the format. A series opens with a tag, which shows where the padding ends."""
+    if not expected.format_is_text:
+        return SPACE
+    return optional(BEFORE_TEXT) if isinstance(expected.format, Series) else BEFORE_TEXT

@@ -1,11 +1,12 @@
 """Reads a reply whose thinking stands between tags, and whose calls stand among its content."""
 
+import re
 from collections.abc import Callable
 from string import whitespace
 
 from ollama_native.chat.reply.scanning import held_back
 from ollama_native.chat.reply.syntax import CallReader, Calls, Expected, Outcome
-from ollama_native.chat.reply.thinking import Start, Thinking
+from ollama_native.chat.reply.thinking import BEFORE_TEXT, Start, Thinking
 from ollama_native.events import Text
 
 # Each state hands on the rest of its text, so a long one would be copied once for every marker in it.
@@ -30,6 +31,10 @@ class TaggedReader:
         self._calls = calls
         # What looks like a call inside a format is part of it.
         self._calls_anywhere = bool(calls and calls.anywhere and expected.format is None)
+        # A value of the format may start with the same bracket as a call, and be near enough to pass for one.
+        is_ambiguous = calls and not calls.anywhere and expected.format is not None
+        self._trigger = calls.trigger(expected.tools) if calls and is_ambiguous else ""
+        self._format_is_text = expected.format_is_text
         self._trims = trims
         self._thinking_ends = [self._tags.closing, *([calls.opening] if calls and call_ends else [])]
         self._parts: list[Text] = []
@@ -37,9 +42,10 @@ class TaggedReader:
         """The start of what may be a marker."""
         self._space: list[str] = []
         """Whitespace that is dropped if a marker follows."""
-        self._is_padded = start in (Start.OPENED, Start.CLOSED)
+        self._is_padded = start is Start.OPENED or (start is Start.CLOSED and not self._format_is_text)
         self._follows_call = False
         self._call: CallReader | None = None
+        self._call_text: list[str] = []
         self._state: Callable[[str], str] = self._answer_start
         if start in (Start.OPENED, Start.THINKING):
             self._state = self._thinking
@@ -87,9 +93,16 @@ class TaggedReader:
             self._parts.append(Text(thinking=thought))
         if not marker:
             return ""
-        self._state, self._is_padded = self._answer_start, True
+        self._state, self._is_padded = self._after_thinking, not self._format_is_text
         self._space.clear()
         return rest if marker == self._tags.closing else marker + rest
+
+    def _after_thinking(self, text: str) -> str:
+        if text != BEFORE_TEXT and BEFORE_TEXT.startswith(text):
+            self._partial = text
+            return ""
+        self._state = self._answer_start
+        return text.removeprefix(BEFORE_TEXT)
 
     def _answer_start(self, text: str) -> str:
         """Also after a call."""
@@ -113,14 +126,18 @@ class TaggedReader:
     def _open_call(self, text: str) -> str:
         assert self._calls
         self._state, self._call = self._inside_call, self._calls.reader(self._tools)
+        self._call_text.clear()
         return text
 
     def _inside_call(self, text: str) -> str:
         assert self._call
+        self._call_text.append(text)
         outcome = self._call.feed(text)
         return "" if outcome is None else self._settle(outcome)
 
     def _settle(self, outcome: Outcome) -> str:
+        if self._trigger and not re.match(self._trigger, written := "".join(self._call_text)):
+            outcome = Outcome(text=written)
         self._call, self._follows_call = None, not outcome.text
         self._state = self._content if outcome.text else self._answer_start
         if outcome.calls:

@@ -5,6 +5,9 @@ from enum import Enum, auto
 
 from ollama_native.chat.reply.syntax import Expected
 
+BEFORE_TEXT = "\n\n"
+"""Between the thinking and a format of plain text. Padding of any length could not be told from the format's own."""
+
 
 class Start(Enum):
     """Where a reply starts."""
