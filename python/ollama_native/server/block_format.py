@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from ollama_native.events import Done, Event, Logprob, Text, joined
 from ollama_native.request import ToolCall
+from ollama_native.server.fields import warnings_field
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Format, Json, only
 
@@ -68,8 +69,7 @@ class BlockFormat(Format):
         return events
 
     def _warned(self, done: Done) -> Json:
-        warnings = list(dict.fromkeys([*self._warnings, *done.warnings]))
-        return {"warnings": warnings} if warnings else {}
+        return warnings_field([*self._warnings, *done.warnings])
 
     @abstractmethod
     def _start(self) -> None: ...

@@ -16,7 +16,8 @@ def by_type(kinds: Callable[[], Mapping[str, type[Body]]], other: type[Body]) ->
     def choose(data: object) -> object:
         if not isinstance(data, dict):
             return data
-        return kinds().get(str(data.get("type") or ""), other).model_validate(data)
+        kind = next((value for key, value in data.items() if key.lower() == "type" and value), "")
+        return kinds().get(str(kind), other).model_validate(data)
 
     return BeforeValidator(choose)
 
@@ -41,15 +42,11 @@ def combined(role: str, parts: Sequence[Message]) -> Message:
 
 
 def conversation(parts: Iterable[Message]) -> tuple[Message, ...]:
-    """Neighbours of one role become one turn, since many templates insist on it. A result gets its call's name."""
+    """Neighbours of one role become one turn, since many templates insist on it."""
     turns: list[Message] = []
-    names: dict[str, str] = {}
     for role, run in groupby(_system_first(parts), key=lambda part: part.role):
-        if role == "tool":
-            turns += [replace(result, tool_name=names.get(result.tool_call_id, result.tool_name)) for result in run]
-        else:
-            turns.append(combined(role, list(run)))
-            names.update({call.id: call.name for call in turns[-1].tool_calls})
+        neighbours = list(run)
+        turns += neighbours if role == "tool" else [combined(role, neighbours)]
     return tuple(turns)
 
 

@@ -7,6 +7,7 @@ import pytest
 from anthropic import types
 from pydantic import BaseModel, TypeAdapter
 
+from ollama_native.chat.conversation import conversation
 from ollama_native.errors import BusyError, Error, InvalidRequestError, NotFoundError
 from ollama_native.events import Text
 from ollama_native.request import Message, ToolCall, ToolChoice
@@ -107,6 +108,33 @@ def test_a_reply_that_is_sent_back_is_what_the_model_wrote(model, display, shown
     assert model.request.messages == (Message("assistant", "One moment\u2028🦙", "Let me see.", tool_calls=calls),)
 
 
+def test_a_stream_goes_on_while_its_thinking_is_hidden(model):
+    model.script = [*EVERY_PART[:2], done()]
+    events = sent_events(post(model, thinking={"type": "adaptive", "display": "omitted"}, stream=True))
+    assert [event["delta"] for event in events[2:4]] == [{"type": "thinking_delta", "thinking": ""}] * 2
+
+
+@pytest.mark.parametrize("kind", ["web_search_20250305", "tool_search_tool_regex_20251119", "advisor_20260301"])
+def test_a_hosted_tool_among_the_clients_own_is_left_out(model, kind):
+    (warning,) = post(model, tools=[TOOL, {"type": kind, "name": "hosted"}]).json()["warnings"]
+    assert (kind in warning, [tool["function"]["name"] for tool in model.request.tools]) == (True, ["look"])
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ({"tool_choice": {"type": ""}, "output_config": {"effort": "auto"}}, {}),
+        ({"thinking": {"budget_tokens": -1}}, {"thinking": {"type": "enabled"}}),
+        ({"tools": [{**TOOL, "type": ""}]}, {"tools": [TOOL]}),
+        ({"tools": [{**TOOL, "type": "function"}]}, {"tools": [TOOL]}),
+        ({"messages": [{"Role": "User", "Content": [{"type": "text"}, {"Type": "text", "Text": "Hello"}]}]}, {}),
+        ({"messages": [{"role": "developer", "content": "S"}, user(text("Hello"))]}, {"system": "S"}),
+    ],
+)
+def test_other_spellings_that_ollama_takes(model, sent, meant):
+    assert translated(model, **sent) == translated(model, **meant)
+
+
 def test_warnings_and_a_cut_prompt_are_added_fields(model):
     model.script = [Text("A"), done(truncated_tokens=5, warnings=("loose",))]
     unknown = {"type": "web_search_tool_result", "content": {"error_code": "unavailable"}}
@@ -146,7 +174,7 @@ def test_a_request_in_the_shape_of_claude_codes(model):
         tool_choice=None,
     )
     assert "warnings" not in response.json()
-    assert model.request.messages == (
+    assert tuple(conversation(model.request)) == (
         Message("system", "Be brief.\n\nUse tools."),
         Message("user", "A reminder\n\nLook"),
         Message("assistant", tool_calls=(ToolCall("look", use["input"], "t1"), ToolCall("find", {}, "t2"))),
@@ -254,12 +282,13 @@ def test_a_format_by_either_name(model):
         ({"messages": [user({**IMAGE, "source": {"type": "url"}})]}, "messages[0].content[0].source.type: images"),
         ({"system": [{**IMAGE, "source": {"type": "base64", "data": "?"}}]}, "system[0].source.data: illegal base64"),
         ({"messages": [user({**IMAGE, "type": "document"})]}, "messages[0].content[0].source.type: PDFs"),
-        ({"tools": [TOOL, {"type": "web_search_20250305"}]}, 'tools[1]: the tool type "web_search_20250305"'),
+        ({"tools": [{"type": "web_search_20250305"}]}, 'tools[0]: the tool type "web_search_20250305"'),
+        ({"tools": [TOOL, {"type": "bash_20250124", "name": "bash"}]}, 'tools[1]: the tool type "bash_20250124"'),
         ({"tools": [{"input_schema": {}}]}, "tools[0].name: "),
         ({"tool_choice": {"type": "any"}}, "tool_choice requires a call"),
         ({"tools": [TOOL], "tool_choice": {"type": "tool"}}, "tool_choice.name: "),
         ({"tools": [TOOL], "tool_choice": {"type": "tool", "name": "f"}}, 'tool_choice names "f"'),
-        ({"thinking": {"type": "enabled", "budget_tokens": -1}}, "thinking.budget_tokens: "),
+        ({"thinking": {"type": "enabled", "budget_tokens": -2}}, "thinking.budget_tokens: "),
         ({"output_config": {"effort": "huge"}}, "output_config.effort must be"),
         ({"output_config": {"format": {"type": "json_schema"}}}, "output_config.format.schema: "),
         ({"mcp_servers": [{"name": "x"}]}, "mcp_servers is not supported"),

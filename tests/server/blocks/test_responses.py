@@ -10,6 +10,7 @@ import zstandard
 from openai.types import responses as types
 from pydantic import BaseModel, TypeAdapter
 
+from ollama_native.chat.conversation import conversation
 from ollama_native.errors import BusyError, Error
 from ollama_native.events import Logprob, Text
 from ollama_native.request import Message, ToolCall, ToolChoice
@@ -130,10 +131,29 @@ def test_a_reply_that_is_cut_off_is_incomplete(model, reason, last):
     assert [item.status for item in reply.output] == ["completed", "incomplete"]
 
 
-def test_an_empty_reply_is_an_empty_message(model):
-    model.script = [done()]
-    (item,) = both_ways(model).output
-    assert item.content[0].text == ""
+@pytest.mark.parametrize("thinking", [[], [Text(thinking="Hm")]])
+def test_a_reply_without_an_answer_ends_with_an_empty_message(model, thinking):
+    model.script = [*thinking, done()]
+    *reasoning, item = both_ways(model).output
+    assert (len(reasoning), item.content[0].text) == (len(thinking), "")
+
+
+@pytest.mark.parametrize(
+    ("sent", "meant"),
+    [
+        ({"truncation": "", "tool_choice": "", "text": {"format": {"type": ""}}, "previous_response_id": ""}, {}),
+        ({"tools": [TOOL], "tool_choice": {"type": "any"}}, {"tools": [TOOL], "tool_choice": "required"}),
+        ({"tools": [{**TOOL, "type": None}, {"type": "web_search_preview"}]}, {"tools": [TOOL]}),
+        ({"input": [{"role": "User", "content": "Hello"}]}, {}),
+        (
+            {"input": [{"Type": "function_call_output", "Output": "A"}]},
+            {"input": [{"role": "tool", "content": "A"}]},
+        ),
+    ],
+)
+def test_other_spellings_that_ollama_takes(model, sent, meant):
+    both_ways(model, **sent)
+    assert translated(model, **sent) == translated(model, **meant)
 
 
 def test_logprobs_go_with_the_text(model):
@@ -164,7 +184,7 @@ def test_output_that_is_sent_back_is_what_the_model_wrote(model):
         {"type": "function_call_output", "call_id": "call_b", "output": [{"type": "input_text", "text": "Red"}, IMAGE]},
     ]
     model.openai.responses.create(model="m", input=[*output, *results], tools=tools)
-    assert model.request.messages == (
+    assert tuple(conversation(model.request)) == (
         Message("assistant", "Wait", "Hm", tool_calls=calls),
         Message("tool", "Patched", tool_name="patch", tool_call_id="call_c"),
         Message("tool", "Red", images=(PIXELS,), tool_name="files.look", tool_call_id="call_b"),
@@ -210,8 +230,9 @@ def test_a_request_in_the_shape_of_codexs(model):
         ("files.read", "Looks."),
     ]
     assert (request.tool_choice, request.think, request.format) == (ToolChoice(parallel=False), None, None)
-    assert [tool.to_dict() for tool in reply.tools] == [TOOL, {**PATCH, "description": ""}]
-    lark, search, own = reply.warnings
+    assert [tool.to_dict() for tool in reply.tools] == [TOOL, PATCH]
+    lark, search, verbosity, own = reply.warnings
+    assert verbosity.startswith("text.verbosity")
     assert ("not enforced" in lark, '"web_search"' in search, own) == (True, True, "loose")
     assert reply.usage.input_tokens_details.truncated_tokens == 5
 
@@ -313,7 +334,7 @@ def test_defaults(model):
         ({"tools": [TOOL], "tool_choice": {"type": "function", "name": "f"}}, 'tool_choice names "f"'),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format: "),
         ({"reasoning": {"effort": "huge"}}, "reasoning.effort must be"),
-        ({"max_output_tokens": 0}, "max_output_tokens: "),
+        ({"max_output_tokens": -2}, "max_output_tokens: "),
         ({"top_logprobs": 21}, "top_logprobs must be"),
     ],
 )

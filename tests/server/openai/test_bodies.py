@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ollama_native.chat.conversation import conversation
 from ollama_native.errors import InvalidRequestError
 from ollama_native.options import Options
 from ollama_native.request import Message, ModelSpec, Preset, Request, ToolCall, ToolChoice
@@ -47,6 +48,24 @@ def test_nulls_empty_lists_and_advice_ask_for_nothing():
     advice = {"user": "u", "store": True, "metadata": {"a": "b"}, "service_tier": "flex", "prompt_cache_key": "k"}
     defaults = {"modalities": ["text"], "verbosity": "medium", "tool_choice": "auto", "function_call": "auto"}
     assert request(**advice, **defaults, prediction={"type": "content", "content": "x"}) == plain
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"n": 0, "tool_choice": "", "function_call": "", "response_format": {"type": ""}},
+        {"tool_choice": {"type": "auto"}, "reasoning_effort": "default", "structured_outputs": True},
+        {"tool_choice": {}, "reasoning": {"effort": "auto", "max_tokens": -1}},
+        {"messages": [{**HELLO[0], "function_call": {"name": "", "arguments": ""}}]},
+        {"messages": [{**HELLO[0], "function_call": {}}]},
+    ],
+)
+def test_zero_values_and_defaults_by_name_ask_for_nothing(given):
+    assert request(**given) == request()
+
+
+def test_an_effort_is_no_demand_in_a_text_completion():
+    assert calls(CompletionBody, reasoning_effort="low")[0].request.think_if_able
 
 
 @pytest.mark.parametrize("kind", [ChatCompletionBody, CompletionBody])
@@ -103,7 +122,8 @@ def test_arguments_keep_their_order_digits_and_nulls(arguments):
 
 def test_a_result_is_named_after_the_latest_call_with_its_id():
     result = {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "r"}]}
-    messages = request(messages=[called("f"), result, called("g"), result, {**result, "tool_call_id": "x"}]).messages
+    history = [called("f"), result, called("g"), result, {**result, "tool_call_id": "x"}]
+    messages = conversation(request(messages=history))
     assert messages[1] == Message("tool", "r", tool_name="f", tool_call_id="c")
     assert [message.tool_name for message in messages[3:]] == ["g", ""]
 
@@ -113,6 +133,7 @@ def test_a_result_is_named_after_the_latest_call_with_its_id():
     [
         ({}, ToolChoice()),
         ({"tool_choice": "none"}, ToolChoice("none")),
+        ({"tool_choice": {"type": "any"}}, ToolChoice("required")),
         ({"tool_choice": "required", "parallel_tool_calls": False}, ToolChoice("required", (), False)),
         ({"tool_choice": {"type": "function", "function": {"name": "g"}}}, ToolChoice("required", ("g",))),
         (
@@ -141,6 +162,8 @@ def test_tools_arrive_whole_with_their_choice(given, choice):
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, True, True, 9),
         ({"thinking": {"type": "disabled"}}, False, False, None),
         ({"thinking": False}, False, False, None),
+        ({"thinking": "disabled"}, False, False, None),
+        ({"thinking": {"budget_tokens": -1}, "reasoning_effort": "High"}, "high", False, None),
         ({"chat_template_kwargs": {"enable_thinking": True}}, True, True, None),
         ({"chat_template_kwargs": {"thinking": True, "reasoning_effort": "high"}}, "high", True, None),
         ({"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "high"}, False, False, None),
@@ -162,6 +185,7 @@ def test_thinking_is_set_in_every_spelling(given, think, if_able, budget):
         ({"guided_choice": ["a", "b"]}, OneOf((Verbatim("a"), Verbatim("b")))),
         ({"guided_json": '{"type": "null"}'}, NULL),
         ({"json_schema": NULL}, NULL),
+        ({"response_format": {"type": "json_object"}, "guided_json": NULL, "json_schema": NULL}, NULL),
         ({"structured_outputs": {"json": NULL}}, NULL),
         ({"structured_outputs": {"json_object": True}}, "json"),
         ({"structured_outputs": {"regex": "a+"}}, Regex("a+")),
@@ -200,7 +224,7 @@ CHAT_FAULTS = [
     ({"messages": [called("f", "[1]")]}, "messages[0].tool_calls[0].function.arguments", "JSON object"),
     ({"messages": [called("f", 1)]}, "messages[0].tool_calls[0].function.arguments", "JSON object"),
     ({"messages": [called("f", '{"a": NaN}')]}, "messages[0].tool_calls[0].function.arguments.a", "NaN"),
-    ({"n": 0}, "n", "1"),
+    ({"n": -1}, "n", "1"),
     ({"n": 129}, "n", "128"),
     ({"max_tokens": 2**40}, "max_tokens", "less than"),
     ({"temperature": -1}, "temperature", "at least 0"),
@@ -215,11 +239,12 @@ CHAT_FAULTS = [
     ({"functions": [F], "function_call": {"name": "g"}}, None, 'function_call names "g"'),
     ({"reasoning_effort": "some"}, "reasoning_effort", "minimal"),
     ({"reasoning": {"effort": "some"}}, "reasoning.effort", "minimal"),
-    ({"chat_template_kwargs": {"documents": []}}, None, "chat_template_kwargs.documents is not supported"),
     ({"response_format": {"type": "json_schema"}}, "response_format", "needs a schema"),
     ({"response_format": {"json_schema": {"schema": {}}}}, "response_format.type", "json_schema"),
     ({"response_format": {"type": "structural_tag"}}, "response_format.type", "structural_tag"),
     ({"guided_regex": "a", "guided_choice": ["a"]}, None, "guided_regex and guided_choice each set a format"),
+    ({"guided_json": NULL, "json_schema": {}}, None, "each set a format"),
+    ({"guided_regex": "a", "response_format": {"type": "json_object"}}, None, "each set a format"),
     ({"guided_json": "{"}, None, "guided_json: invalid schema"),
     ({"guided_json": ["a"]}, None, "guided_json must be a JSON schema"),
     ({"guided_grammar": "root ::= a"}, None, "guided_grammar is not supported"),
@@ -227,7 +252,6 @@ CHAT_FAULTS = [
     ({"audio": {"voice": "v"}}, "audio", "not supported"),
     ({"modalities": ["text", "audio"]}, "modalities", "not supported"),
     ({"web_search_options": {}}, "web_search_options", "not supported"),
-    ({"verbosity": "low"}, "verbosity", "not supported"),
 ]
 COMPLETION_FAULTS = [
     *(({"prompt": tokens}, "prompt", "send text") for tokens in ([1, 2], [[1], [2]])),

@@ -84,6 +84,13 @@ def test_a_reply_keeps_reasoning_content_and_calls_apart():
     }
 
 
+def test_a_hint_that_has_no_effect_brings_a_warning():
+    hints = {"verbosity": "low", "chat_template_kwargs": {"enable_thinking": False, "clear_thinking": False}}
+    for reply in (whole(Scripted(AGENT).post(**hints)), streamed(Scripted(AGENT).post(**hints, stream=True))[-1]):
+        fields = [warning.split()[0] for warning in reply["warnings"][:-1]]
+        assert fields == ["verbosity", "chat_template_kwargs.clear_thinking"]
+
+
 def test_a_stream_says_what_the_whole_reply_says():
     reply = whole(Scripted(AGENT).post())
     *texts, finish, usage = streamed(Scripted(AGENT).post(stream=True, stream_options={"include_usage": True}))

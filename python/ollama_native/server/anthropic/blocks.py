@@ -36,7 +36,7 @@ def parts(blocks: Sequence[_Block], field: str, warnings: list[str]) -> list[Mes
 
 
 class _Text(_Block):
-    text: str
+    text: str = ""
 
     def translate(self, field: str, warnings: list[str]) -> Message:
         return Message("", self.text)

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -10,14 +10,18 @@ from ollama_native import options
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Request, Think, ToolChoice, check_format
 from ollama_native.server.anthropic.blocks import Blocks, parts
+from ollama_native.server.fields import Role, Thinking, blank_is
 from ollama_native.server.openai.values import think_for
 from ollama_native.server.turns import combined, conversation, paragraphs
 from ollama_native.tools import check_tools, choice
 from ollama_native.wire.decoding import Body, items
 
+# Anthropic runs these itself, and a client does without them. Each type ends with the date of its version.
+_HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search_tool", "advisor")
+
 
 class _Message(Body):
-    role: Literal["user", "assistant", "system"]
+    role: Role
     content: Blocks = items()
     clear_at: Literal["next_user_message", "never"] = "never"
 
@@ -30,15 +34,19 @@ class _Message(Body):
 
 
 class _Tool(Body):
-    type: str = "custom"
+    type: Annotated[str, blank_is("custom")] = "custom"
     name: str = ""
     description: str = ""
     input_schema: dict[str, Any] | None = None
     input_examples: list[dict[str, Any]] = items()
     strict: bool | None = None
 
+    @property
+    def is_hosted(self) -> bool:
+        return self.type.startswith(_HOSTED) and self.input_schema is None
+
     def translate(self, field: str) -> dict[str, Any]:
-        if self.type != "custom":
+        if self.type != "custom" and self.input_schema is None:
             raise InvalidRequestError(
                 f'{field}: the tool type "{self.type:.60}" is not supported; give a tool a name and an input_schema'
             )
@@ -50,7 +58,7 @@ class _Tool(Body):
 
 
 class _ToolChoice(Body):
-    type: Literal["auto", "any", "tool", "none"] = "auto"
+    type: Annotated[Literal["auto", "any", "tool", "none"], blank_is("auto")] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
 
@@ -59,12 +67,6 @@ class _ToolChoice(Body):
             raise InvalidRequestError("tool_choice.name: field required")
         mode = "required" if self.type in ("any", "tool") else self.type
         return choice(mode, (self.name,) if self.type == "tool" else (), tools, not self.disable_parallel_tool_use)
-
-
-class _Thinking(Body):
-    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
-    budget_tokens: int | None = Field(None, ge=0, lt=2**31)
-    display: str = ""
 
 
 class _Format(Body):
@@ -93,7 +95,7 @@ class CountBody(Body):
     system: Blocks = items()
     tools: list[_Tool] = items()
     tool_choice: _ToolChoice = Field(default_factory=_ToolChoice)
-    thinking: _Thinking | None = None
+    thinking: Thinking | None = None
     output_config: _OutputConfig = Field(default_factory=_OutputConfig)
     output_format: _Format | None = None
     context_management: _ContextManagement = Field(default_factory=_ContextManagement)
@@ -105,7 +107,7 @@ class CountBody(Body):
         # Claude Code always asks for old thinking to be cleared, which templates do by themselves.
         if not all(edit.type.startswith("clear_thinking") for edit in self.context_management.edits):
             warnings.append("context_management was not applied; the oldest turns go when the context is full")
-        tools = check_tools(tool.translate(f"tools[{i}]") for i, tool in enumerate(self.tools))
+        tools = self._tools(warnings)
         wanted = self.output_config.format or self.output_format
         return Request(
             messages=self._conversation(warnings),
@@ -126,6 +128,17 @@ class CountBody(Body):
                 raise InvalidRequestError(
                     f"{name} is not supported; run the tools in the client, and list them in tools"
                 )
+
+    def _tools(self, warnings: list[str]) -> tuple[dict[str, Any], ...]:
+        """Hosted tools alone are refused: Claude Code searches that way, and would take the reply for results."""
+        has_own = not all(tool.is_hosted for tool in self.tools)
+        offered = []
+        for i, tool in enumerate(self.tools):
+            if tool.is_hosted and has_own:
+                warnings.append(f'tools[{i}]: the tool type "{tool.type:.60}" is not supported, and was left out')
+            else:
+                offered.append(tool.translate(f"tools[{i}]"))
+        return check_tools(offered)
 
     def _conversation(self, warnings: list[str]) -> tuple[Message, ...]:
         system = combined("system", parts(self.system, "system", warnings))

@@ -47,8 +47,8 @@ class MessageFormat(BlockFormat):
         self._in_block("start", content_block={"type": kind, kind: "", **unsigned})
 
     def _extend(self, kind: Kind, piece: Text) -> None:
-        if kind != self._hidden:
-            self._in_block("delta", delta={"type": f"{kind}_delta", kind: piece.text})
+        # Hidden thinking still sends its deltas, empty, or a client would take a long thought for a dead stream.
+        self._in_block("delta", delta={"type": f"{kind}_delta", kind: "" if kind == self._hidden else piece.text})
 
     def _close(self, kind: Kind, block: Text, *, cut: bool) -> None:
         shown, omitted = ("", block.text) if kind == self._hidden else (block.text, "")

@@ -9,8 +9,8 @@ from ollama_native.request import ToolCall, ToolChoice
 from ollama_native.server.endpoint import Stream, read
 from ollama_native.server.openai.choices import Choices, Reply, finish_reason
 from ollama_native.server.openai.generation import GenerationBody
-from ollama_native.server.openai.messages import MessageBody, history
-from ollama_native.server.openai.values import arguments_text, logprob_entry
+from ollama_native.server.openai.messages import MessageBody
+from ollama_native.server.openai.values import arguments_text, logprob_entry, plain_choice
 from ollama_native.server.service import Service
 from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.bodies import alternatives
@@ -39,7 +39,7 @@ class ChatCompletionBody(GenerationBody):
     def calls(self) -> list[Call]:
         tools, tool_choice = self._functions() if self.functions else self._tools()
         request = self._request(
-            messages=history(self.messages),
+            messages=tuple(message.translate(f"messages[{i}]") for i, message in enumerate(self.messages)),
             tools=tools,
             tool_choice=tool_choice,
             top_logprobs=alternatives(self.logprobs, self.top_logprobs),
@@ -51,14 +51,14 @@ class ChatCompletionBody(GenerationBody):
             if (kind := tool.get("type") or "function") != "function":
                 raise InvalidRequestError(f"tools[{index}].type: {kind!r:.60} tools are not supported; use a function")
         tools = check_tools(self.tools)
-        wanted = self.function_call if self.tool_choice is None else self.tool_choice
+        wanted = plain_choice(self.function_call if self.tool_choice in (None, "") else self.tool_choice)
         return tools, check_choice(wanted, tools, parallel=self.parallel_tool_calls)
 
     def _functions(self) -> _Offer:
         """The older spelling, whose reply has room for one call."""
         if self.tools:
             raise InvalidRequestError("functions: these cannot be sent together with tools; make tools of them")
-        wanted = self.tool_choice if self.function_call is None else self.function_call
+        wanted = plain_choice(self.tool_choice if self.function_call in (None, "") else self.function_call)
         try:
             tools = check_tools({"function": function} for function in self.functions)
             return tools, check_choice(wanted, tools, parallel=False)

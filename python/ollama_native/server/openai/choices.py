@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from ollama_native import settings
 from ollama_native.api.routes import NOT_FOUND
 from ollama_native.events import Done, Event, Text
 from ollama_native.server.endpoint import Stream
+from ollama_native.server.fields import warnings_field
 from ollama_native.server.openai.generation import GenerationBody
 from ollama_native.server.service import Service
 from ollama_native.wire.calls import Call
@@ -32,6 +33,7 @@ class Choices(ABC):
         self._calls = calls
         self._stream = body.stream
         self._include_usage = body.stream_options.include_usage
+        self._warnings = body.warnings()
         self._ends: dict[int, Done] = {}
         self._head = {
             "id": f"{self.id_prefix}-{secrets.token_hex(12)}",
@@ -50,7 +52,7 @@ class Choices(ABC):
                 events[index] += batch
         replies = list(map(collect, events))
         ends = [done for _, done in replies]
-        return {**self._head, "choices": self._whole(replies), "usage": self._usage(ends), **_warnings(ends)}
+        return {**self._head, "choices": self._whole(replies), "usage": self._usage(ends), **self._warned(ends)}
 
     @abstractmethod
     def _whole(self, replies: Sequence[Reply]) -> list[Json]:
@@ -73,13 +75,16 @@ class Choices(ABC):
         if len(self._ends) < len(self._calls):
             return chunks
         ends = [done for _, done in sorted(self._ends.items())]
-        chunks[-1] |= _warnings(ends)
+        chunks[-1] |= self._warned(ends)
         if self._include_usage:
             chunks.append({**self._head, "choices": []})
         # A cut prompt is reported even to a client that did not ask for usage.
         if self._include_usage or any(done.truncated_tokens for done in ends):
             chunks[-1]["usage"] = self._usage(ends)
         return chunks
+
+    def _warned(self, ends: Sequence[Done]) -> Json:
+        return warnings_field([*self._warnings, *(warning for done in ends for warning in done.warnings)])
 
     def _usage(self, ends: Sequence[Done]) -> Json:
         """A prompt counts once, as it was for the choice that had to read the most of it."""
@@ -102,11 +107,6 @@ class Choices(ABC):
 
 def finish_reason(done: Done) -> str:
     return "stop" if done.reason == "stop" else "length"
-
-
-def _warnings(ends: Iterable[Done]) -> Json:
-    warnings = dict.fromkeys(warning for done in ends for warning in done.warnings)
-    return {"warnings": list(warnings)} if warnings else {}
 
 
 async def _together(service: Service, calls: Sequence[Call]) -> AsyncGenerator[_Arrival, None]:

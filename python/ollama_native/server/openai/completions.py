@@ -55,6 +55,8 @@ class CompletionBody(GenerationBody):
         if ranks and self.stream:
             raise InvalidRequestError("best_of: the best are known only at the end; turn stream off")
         request = self._request(suffix=self.suffix, top_logprobs=(self.logprobs or 0) if ranks else self.logprobs)
+        # No effort is a demand here, since this route of OpenAI's and of Ollama's has none.
+        request = replace(request, think_if_able=True) if request.think else request
         if self.echo and (self.logprobs is not None or request.options.get("num_predict") == 0):
             raise InvalidRequestError("echo: a prompt cannot be scored; leave out logprobs, and a max_tokens of 0")
         return [call for text in self.prompts() for call in self._calls(replace(request, prompt=text), self.candidates)]

@@ -9,7 +9,7 @@ _FIELDS = (
     "audio best_of dimensions echo encoding_format frequency_penalty function_call functions input instructions"
     " logit_bias logprobs max_completion_tokens max_output_tokens max_tokens messages modalities model n"
     " parallel_tool_calls presence_penalty prompt reasoning reasoning_effort response_format seed stop stream"
-    " stream_options suffix temperature text tool_choice tools top_logprobs top_p verbosity web_search_options"
+    " stream_options suffix temperature text tool_choice tools top_logprobs top_p web_search_options"
 )
 # An error crosses from a worker as its message alone, and a message opens with the field that it is about.
 _PARAM = re.compile(

@@ -1,8 +1,8 @@
 """The fields that hold a reply to a format: OpenAI's, and those that vLLM and llama-server have added."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Format, check_format
@@ -43,9 +43,14 @@ class _StructuredOutputs(Body):
         }
 
 
+def _without_switch(value: object) -> object:
+    """At OpenRouter it is a switch beside `response_format`, which is always enforced here."""
+    return None if isinstance(value, bool) else value
+
+
 class FormatFields(Body):
     response_format: _ResponseFormat | None = None
-    structured_outputs: _StructuredOutputs | None = None
+    structured_outputs: Annotated[_StructuredOutputs | None, BeforeValidator(_without_switch)] = None
     guided_json: Any = None
     guided_regex: str = ""
     guided_choice: list[str] = items()
@@ -61,9 +66,12 @@ class FormatFields(Body):
             "json_schema": _schema(self.json_schema, "json_schema"),
         }
         given = {field: format for field, format in formats.items() if format is not None}
-        if len(given) > 1:
+        # vLLM's users send "json_object", or the same schema again, beside a schema.
+        schema = next((format for format in given.values() if isinstance(format, dict)), None)
+        wanted = [schema if schema is not None and format == "json" else format for format in given.values()]
+        if any(format != wanted[0] for format in wanted):
             raise InvalidRequestError(f"{' and '.join(given)} each set a format; send one of them")
-        return next(iter(given.values()), None)
+        return wanted[0] if wanted else None
 
 
 def _schema(value: object, field: str) -> Format | None:

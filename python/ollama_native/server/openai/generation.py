@@ -9,19 +9,19 @@ from pydantic import ConfigDict, Field
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Request
+from ollama_native.server.fields import TokenLimit, blank_is
 from ollama_native.server.openai.formats import FormatFields
 from ollama_native.server.openai.reasoning import ReasoningFields
+from ollama_native.server.openai.values import DEFAULT_SAMPLING, verbosity_warnings
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body
 
 MOST_CHOICES = 128
 
-ChoiceCount = Annotated[int, Field(ge=1, le=MOST_CHOICES)]
-_TokenLimit = Annotated[int, Field(ge=-1, lt=2**31)]
+ChoiceCount = Annotated[int, Field(ge=1, le=MOST_CHOICES), blank_is(1, blank=0)]
 
 _OPTIONS = {**{option.name: option.name for option in fields(options.Options)}, "repetition_penalty": "repeat_penalty"}
-# OpenAI's defaults override a Modelfile's, as they do in Ollama.
-_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
+_DEFAULTS = {"temperature": DEFAULT_SAMPLING, "top_p": DEFAULT_SAMPLING}
 _TEXT_ONLY = "replies are text"
 _NO_GRAMMARS = "use a schema, a regular expression or choices"
 _UNSUPPORTED: Mapping[str, tuple[str, Sequence[object]]] = {
@@ -29,7 +29,6 @@ _UNSUPPORTED: Mapping[str, tuple[str, Sequence[object]]] = {
     "modalities": (_TEXT_ONLY, ([], ["text"])),
     "web_search_options": ("offer the search as a tool", ()),
     "moderation": ("ask a moderating model in a request of its own", ()),
-    "verbosity": ("ask for the length in a message", ("medium",)),
     "grammar": (_NO_GRAMMARS, ("",)),
     "guided_grammar": (_NO_GRAMMARS, ("",)),
     "structural_tag": (_NO_GRAMMARS, ("",)),
@@ -50,8 +49,12 @@ class GenerationBody(FormatFields, ReasoningFields):
     stream: bool = False
     stream_options: _StreamOptions = Field(default_factory=_StreamOptions)
     n: ChoiceCount = 1
-    max_tokens: _TokenLimit | None = None
-    max_completion_tokens: _TokenLimit | None = None
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
+    verbosity: Any = None
+
+    def warnings(self) -> list[str]:
+        return [*verbosity_warnings(self.verbosity, "verbosity"), *self._unused_arguments()]
 
     def _request(self, **own: Any) -> Request:
         extras = self.model_extra or {}

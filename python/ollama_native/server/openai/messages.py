@@ -1,16 +1,15 @@
 """The messages of a chat completion's request."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
+from ollama_native.server.fields import plain_role
 from ollama_native.server.openai.values import image_for, tool_call
 from ollama_native.wire.decoding import Body, items
 
-_ROLES = {"developer": "system", "function": "tool"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _THINKING_PARTS = ("thinking", "reasoning")
 # LangChain and LiteLLM leave these in a history that another provider wrote. `tool_calls` repeats the first.
@@ -24,6 +23,10 @@ def _as_url(image: object) -> object:
 def _as_parts(content: object) -> object:
     parts = [content] if isinstance(content, str) else content
     return [{"text": part} if isinstance(part, str) else part for part in parts] if isinstance(parts, list) else parts
+
+
+def _unless_blank(call: object) -> object:
+    return None if isinstance(call, dict) and not any(call.values()) else call
 
 
 class _Part(Body):
@@ -58,18 +61,18 @@ class _ToolCall(Body):
 
 
 class MessageBody(Body):
-    role: str
+    role: Annotated[str, BeforeValidator(plain_role)]
     content: Annotated[list[_Part], BeforeValidator(_as_parts)] = items()
     refusal: str = ""
     reasoning: str = ""
     reasoning_content: str = ""
     tool_calls: list[_ToolCall] = items()
-    function_call: _Function | None = None
+    function_call: Annotated[_Function | None, BeforeValidator(_unless_blank)] = None
     name: str = ""
     tool_call_id: str = ""
     audio: Any = None
 
-    def translate(self, field: str, tool_names: dict[str, str]) -> Message:
+    def translate(self, field: str) -> Message:
         if self.audio is not None:
             raise InvalidRequestError(f"{field}.audio is not supported; send the transcript as content")
         parts = {f"{field}.content[{i}]": part for i, part in enumerate(self.content)}
@@ -77,14 +80,13 @@ class MessageBody(Body):
             part.check(place)
         texts = (part.text or part.refusal or "" for part in self.content if part.type in _TEXT_PARTS)
         thoughts = (p.thinking or p.reasoning or p.text or "" for p in self.content if p.type in _THINKING_PARTS)
-        role = _ROLES.get(self.role.lower(), self.role.lower())
         return Message(
-            role=role,
+            role=self.role,
             content="\n".join(texts) or self.refusal,
             thinking=self.reasoning or self.reasoning_content or "\n".join(thoughts),
             images=tuple(image_for(part.image_url, at) for at, part in parts.items() if part.type == "image_url"),
             tool_calls=self._calls(field),
-            tool_name=(self.name or tool_names.get(self.tool_call_id, "")) if role == "tool" else "",
+            tool_name=self.name if self.role == "tool" else "",
             tool_call_id=self.tool_call_id,
         )
 
@@ -93,13 +95,3 @@ class MessageBody(Body):
             return (self.function_call.translate("", f"{field}.function_call"),)
         calls = enumerate(self.tool_calls)
         return tuple(call.function.translate(call.id, f"{field}.tool_calls[{i}].function") for i, call in calls)
-
-
-def history(bodies: Sequence[MessageBody]) -> tuple[Message, ...]:
-    """A result is named after the latest call with its id, since some clients number the calls of each turn anew."""
-    messages: list[Message] = []
-    tool_names: dict[str, str] = {}
-    for index, body in enumerate(bodies):
-        messages.append(body.translate(f"messages[{index}]", tool_names))
-        tool_names |= {call.id: call.name for call in messages[-1].tool_calls if call.id}
-    return tuple(messages)

@@ -1,30 +1,25 @@
 """The fields that turn thinking on and off: OpenAI's, and those of the servers and routers that imitate it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Think
+from ollama_native.server.fields import Budget, Thinking
 from ollama_native.server.openai.values import think_for
 from ollama_native.wire.decoding import Body
-
-_Budget = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class _Reasoning(Body):
     effort: str = ""
     enabled: bool | None = None
-    max_tokens: _Budget | None = None
-
-
-class _Thinking(Body):
-    type: Literal["enabled", "adaptive", "auto", "disabled"] = "enabled"
-    budget_tokens: _Budget | None = None
+    max_tokens: Budget | None = None
 
 
 def _as_thinking(value: object) -> object:
-    return {"type": "enabled" if value else "disabled"} if isinstance(value, bool) else value
+    if isinstance(value, bool):
+        value = "enabled" if value else "disabled"
+    return {"type": value} if isinstance(value, str) else value
 
 
 class _TemplateArguments(Body):
@@ -38,17 +33,12 @@ class _TemplateArguments(Body):
 class ReasoningFields(Body):
     reasoning_effort: str = ""
     reasoning: _Reasoning = Field(default_factory=_Reasoning)
-    thinking: Annotated[_Thinking | None, BeforeValidator(_as_thinking)] = None
+    thinking: Annotated[Thinking | None, BeforeValidator(_as_thinking)] = None
     chat_template_kwargs: _TemplateArguments = Field(default_factory=_TemplateArguments)
 
     def _thinking(self) -> dict[str, Any]:
         """Fields of a `Request`. A switch that is off outweighs an effort, and only OpenAI's effort is a demand."""
         template, thinking = self.chat_template_kwargs, self.thinking
-        for name in template.model_extra or ():
-            raise InvalidRequestError(
-                f"chat_template_kwargs.{name:.60} is not supported; a template takes only enable_thinking,"
-                " thinking and reasoning_effort"
-            )
         effort = think_for(self.reasoning_effort, "reasoning_effort")
         demanded = _first(think_for(self.reasoning.effort, "reasoning.effort"), effort)
         wished = think_for(template.reasoning_effort, "chat_template_kwargs.reasoning_effort")
@@ -60,6 +50,11 @@ class ReasoningFields(Body):
             "think_if_able": bool(think and not demanded),
             "think_budget": thinking.budget_tokens if thinking else self.reasoning.max_tokens,
         }
+
+    def _unused_arguments(self) -> list[str]:
+        taken = "a template takes only enable_thinking, thinking and reasoning_effort"
+        unused = self.chat_template_kwargs.model_extra or ()
+        return [f"chat_template_kwargs.{name:.60} has no effect; {taken}" for name in unused]
 
 
 def _first(*values: Think) -> Think:

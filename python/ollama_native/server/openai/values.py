@@ -10,6 +10,9 @@ from ollama_native.request import Format, Think, ToolCall, check_format
 from ollama_native.wire.decoding import check_values, image_bytes
 from ollama_native.wire.replies import Json, logprob_json
 
+DEFAULT_SAMPLING = 1.0
+"""OpenAI's `temperature` and `top_p`. They override a Modelfile's, as they do in Ollama."""
+
 _EFFORTS: Mapping[str, Think] = {
     "none": False,
     "minimal": "low",
@@ -23,14 +26,26 @@ _EFFORTS: Mapping[str, Think] = {
 
 
 def think_for(effort: str, field: str) -> Think:
-    """An empty effort leaves thinking unset."""
-    if effort and effort not in _EFFORTS:
+    """An effort that names no level leaves thinking unset."""
+    if effort.lower() not in ("", "auto", "default", *_EFFORTS):
         raise InvalidRequestError(f"{field} must be one of {', '.join(_EFFORTS)}, not {effort!r:.60}")
-    return _EFFORTS.get(effort)
+    return _EFFORTS.get(effort.lower())
+
+
+def plain_choice(value: object) -> object:
+    """Some clients leave a `tool_choice` blank, and some wrap its mode in an object, as Anthropic's API does."""
+    if isinstance(value, Mapping) and value.get("type") in ("auto", "none", "required", "any") and len(value) == 1:
+        value = value["type"]
+    return "auto" if value in ("", {}) else "required" if value == "any" else value
+
+
+def verbosity_warnings(verbosity: object, field: str) -> list[str]:
+    return [] if verbosity in (None, "", "medium") else [f"{field} has no effect; ask for the length in a message"]
 
 
 def format_for(kind: str, schema: Mapping[str, Any] | None, field: str) -> Format | None:
     """`kind` is the `type` in `field`."""
+    kind = kind or "text"
     if kind not in ("text", "json_object", "json_schema"):
         raise InvalidRequestError(f'{field}.type must be "text", "json_object" or "json_schema", not {kind!r:.60}')
     if schema is None:

@@ -1,13 +1,14 @@
 """The body of a request for a response, and its translation."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Request
-from ollama_native.server.openai.values import format_for, think_for
+from ollama_native.server.fields import TokenLimit, blank_is
+from ollama_native.server.openai.values import DEFAULT_SAMPLING, format_for, plain_choice, think_for, verbosity_warnings
 from ollama_native.server.responses.items import STATELESS, AdditionalTools, Items
 from ollama_native.server.responses.tools import Tool, Toolbox
 from ollama_native.server.turns import conversation
@@ -38,7 +39,7 @@ class _Reasoning(Body):
 
 
 class _Format(Body):
-    type: str = "text"
+    type: Annotated[str, blank_is("text")] = "text"
     name: str | None = None
     description: str | None = None
     value: dict[str, Any] | None = Field(None, alias="schema")
@@ -47,6 +48,7 @@ class _Format(Body):
 
 class _Text(Body):
     format: _Format = Field(default_factory=lambda: _Format.parse({}))
+    verbosity: Any = None
 
 
 class ResponseBody(Body):
@@ -54,18 +56,18 @@ class ResponseBody(Body):
     instructions: str | None = None
     input: Items = items()
     tools: list[Tool] = items()
-    tool_choice: Any = "auto"
+    tool_choice: Annotated[Any, BeforeValidator(plain_choice)] = "auto"
     parallel_tool_calls: bool = True
     reasoning: _Reasoning | None = None
     text: _Text = Field(default_factory=_Text)
-    max_output_tokens: int | None = Field(None, gt=0, lt=2**31)
-    truncation: Literal["auto", "disabled"] = "auto"
+    max_output_tokens: TokenLimit | None = None
+    truncation: Annotated[Literal["auto", "disabled"], blank_is("auto")] = "auto"
     include: list[str] = items()
     top_logprobs: int = 0
     stream: bool = False
-    # `options.check` judges these. OpenAI's defaults for the first two override a Modelfile's, as they do in Ollama.
-    temperature: Any = 1.0
-    top_p: Any = 1.0
+    # `options.check` judges these.
+    temperature: Any = DEFAULT_SAMPLING
+    top_p: Any = DEFAULT_SAMPLING
     presence_penalty: Any = None
     frequency_penalty: Any = None
     # These are only echoed. The first limits hosted tools.
@@ -103,6 +105,9 @@ class ResponseBody(Body):
             truncate=self.truncation == "auto",
             top_logprobs=alternatives("message.output_text.logprobs" in self.include or None, self.top_logprobs),
         )
+
+    def warnings(self, toolbox: Toolbox) -> list[str]:
+        return [*toolbox.warnings, *verbosity_warnings(self.text.verbosity, "text.verbosity")]
 
     def settings(self, toolbox: Toolbox) -> Json:
         """What a response repeats of its request."""

@@ -1,12 +1,13 @@
 """The items of a response's input. Each translates to a part of a `Message`."""
 
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
+from ollama_native.server.fields import Role
 from ollama_native.server.openai.values import image_for, tool_call
 from ollama_native.server.responses.tools import CUSTOM_INPUT, Tool, qualified
 from ollama_native.server.turns import by_type, combined, listed, paragraphs
@@ -55,11 +56,11 @@ class _Item(Body):
 
 
 class _Message(_Item):
-    role: Literal["user", "assistant", "system", "developer"]
+    role: Role
     content: _Parts = items()
 
     def translate(self, field: str) -> Message:
-        return _joined("system" if self.role == "developer" else self.role, self.content, f"{field}.content")
+        return _joined(self.role, self.content, f"{field}.content")
 
 
 class _Reasoning(_Item):
@@ -98,7 +99,7 @@ class _Output(_Item):
 
     def translate(self, field: str) -> Message:
         result = _joined("tool", self.output, f"{field}.output")
-        return replace(result, tool_name=qualified(self.namespace, self.name), tool_call_id=self.call_id)
+        return replace(result, tool_name=self.name and qualified(self.namespace, self.name), tool_call_id=self.call_id)
 
 
 class AdditionalTools(_Item):

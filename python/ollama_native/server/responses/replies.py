@@ -2,22 +2,23 @@
 
 import secrets
 import time
+from collections.abc import Mapping, Sequence
 from itertools import count
 
 from ollama_native.events import Done, Text
 from ollama_native.request import ToolCall
 from ollama_native.server.block_format import BlockFormat, Kind
 from ollama_native.server.openai.values import arguments_text, logprob_entry
-from ollama_native.server.responses.tools import CUSTOM_INPUT, Origin, Toolbox
+from ollama_native.server.responses.tools import CUSTOM_INPUT, Origin
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Json
 
 
 class ResponseFormat(BlockFormat):
-    def __init__(self, call: Call, settings: Json, toolbox: Toolbox) -> None:
-        super().__init__(call, toolbox.warnings)
+    def __init__(self, call: Call, settings: Json, origins: Mapping[str, Origin], warnings: Sequence[str]) -> None:
+        super().__init__(call, warnings)
         self._head = {"id": _id("resp"), "object": "response", "created_at": int(time.time()), **settings}
-        self._origins = toolbox.origins
+        self._origins = origins
         self._numbers = count()
         self._output: list[Json] = []
         self._item: Json = {}
@@ -78,7 +79,9 @@ class ResponseFormat(BlockFormat):
         self._end_item(status="completed", **{key: text})
 
     def _finish(self, done: Done) -> None:
-        if not (self._output or self._kind):
+        answered = self._kind == "text" or any(item["type"] != "reasoning" for item in self._output)
+        # Clients read the last item as the answer, unless the reply was cut while it was thinking.
+        if not answered and (done.reason == "stop" or self._kind is None):
             self._write("text", "")
         self._end_block(cut=done.reason != "stop")
         response = self._reply(done)

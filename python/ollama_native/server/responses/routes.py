@@ -21,7 +21,7 @@ def _translate(data: object) -> tuple[Call, ResponseFormat]:
     toolbox = body.toolbox()
     request = body.request(toolbox)
     call = Call(body.model, request, request.options, stream=body.stream)
-    return call, ResponseFormat(call, body.settings(toolbox), toolbox)
+    return call, ResponseFormat(call, body.settings(toolbox), toolbox.origins, body.warnings(toolbox))
 
 
 async def _respond(service: Service, body: bytes) -> Json | Stream:

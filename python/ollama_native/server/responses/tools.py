@@ -7,6 +7,7 @@ from pydantic import Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import ToolChoice
+from ollama_native.server.fields import blank_is
 from ollama_native.server.turns import by_type, paragraphs
 from ollama_native.tools import check_choice
 from ollama_native.wire.decoding import Body, items
@@ -15,7 +16,7 @@ from ollama_native.wire.replies import Json
 CUSTOM_INPUT = "input"
 """The one argument of the function that stands for a free-text tool."""
 
-# Codex offers these unless its user turns them off, and works without them.
+# Codex offers these unless its user turns them off, and works without them. Some have dated versions.
 _LEFT_OUT = ("web_search", "image_generation", "tool_search")
 
 
@@ -30,10 +31,11 @@ Tool = Annotated[_Hosted, by_type(lambda: _KINDS, _Hosted)]
 
 class _Named(_Hosted):
     name: str = Field(min_length=1)
-    description: str = ""
+    description: str | None = None
 
 
 class _Function(_Named):
+    type: Annotated[str, blank_is("function")] = "function"
     parameters: dict[str, Any] | None = None
     strict: bool | None = None
 
@@ -52,7 +54,7 @@ class _Namespace(_Named):
     tools: list[Tool] = items()
 
 
-_KINDS: dict[str, type[_Hosted]] = {"function": _Function, "custom": _Custom, "namespace": _Namespace}
+_KINDS: dict[str, type[_Hosted]] = {"": _Function, "function": _Function, "custom": _Custom, "namespace": _Namespace}
 
 
 class Origin(NamedTuple):
@@ -105,7 +107,7 @@ class Toolbox:
             self._offer(tool, namespace, {**schema, "additionalProperties": False}, None)
             return tool.model_dump(exclude_none=True)
         refusal = f'{field}: the tool type "{tool.type:.60}" is not supported'
-        if tool.type not in _LEFT_OUT:
+        if not tool.type.startswith(_LEFT_OUT):
             raise InvalidRequestError(f"{refusal}; offer it as a function, and run it in the client")
         self.warnings.append(f"{refusal}, and was left out")
         return None
@@ -117,7 +119,7 @@ class Toolbox:
         if group.description and self.functions[start:]:
             first = self.functions[start]["function"]
             first["description"] = paragraphs(group.description, first["description"] or "")
-        return {"type": "namespace", "name": group.name, "description": group.description, "tools": members}
+        return {"type": "namespace", "name": group.name, "description": group.description or "", "tools": members}
 
     def _offer(self, tool: _Named, namespace: str, parameters: Json | None, strict: bool | None) -> None:
         name = qualified(namespace, tool.name)

@@ -1,0 +1,40 @@
+"""Fields that the vendors' dialects share, in the spellings that their clients use."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ollama_native.wire.decoding import Body
+from ollama_native.wire.replies import Json
+
+_ROLES = {"developer": "system", "function": "tool"}
+
+
+def blank_is(default: object, blank: object = "") -> BeforeValidator:
+    """Go's clients write a type's zero value for what they leave out."""
+    return BeforeValidator(lambda value: default if type(value) is type(blank) and value == blank else value)
+
+
+def plain_role(role: object) -> object:
+    return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else role
+
+
+Role = Annotated[Literal["user", "assistant", "system", "tool"], BeforeValidator(plain_role)]
+TokenLimit = Annotated[int, Field(ge=-1, lt=2**31)]
+Budget = Annotated[TokenLimit, AfterValidator(lambda tokens: None if tokens == -1 else tokens)]
+
+
+class Thinking(Body):
+    """Anthropic's, which others have added to chat completions."""
+
+    type: Annotated[Literal["enabled", "adaptive", "auto", "between_tools", "disabled"], blank_is("enabled")] = (
+        "enabled"
+    )
+    budget_tokens: Budget | None = None
+    display: str = ""
+
+
+def warnings_field(warnings: Iterable[str]) -> Json:
+    distinct = list(dict.fromkeys(warnings))
+    return {"warnings": distinct} if distinct else {}
