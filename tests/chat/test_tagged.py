@@ -131,8 +131,9 @@ def test_the_stages_allow_what_was_asked_for(fields, allowed, refused):
     assert [text for text in allowed + refused if allows(SYNTAX, expected, text)] == allowed
 
 
-def test_thinking_that_was_not_asked_for_may_still_precede_a_format():
-    expected = expect(think=True, format=FLAG, may_skip_thinking=True)
+@pytest.mark.parametrize("unasked", [False, True])
+def test_a_line_break_and_thinking_may_precede_a_format(unasked):
+    expected = expect(think=True, format=FLAG, may_skip_thinking=unasked)
     assert allows(SYNTAX, expected, '\n<think>a</think>{"ok": true}')
     assert not allows(SYNTAX, expected, "<think>a</think>b")
 

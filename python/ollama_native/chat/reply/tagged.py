@@ -57,15 +57,16 @@ class Tagged:
         graph = {"thinking": graph["closing"] if budget == 0 else thinking, **graph}
         if start is not Start.UNDECIDED:
             return graph
+        opened = Bound(series(SPACE, opening), "thinking")
         if isinstance(answer, Bound) and expected.may_skip_thinking:
             return {
                 "start": Free((Exit(r"\A", "opening"),), may_end=False, on_end="at once", on_refusal="at once"),
-                "opening": Bound(series(SPACE, opening), "thinking"),
+                "opening": opened,
                 "at once": self._answer(expected, padded=False)["answer"],
                 **graph,
             }
         if isinstance(answer, Bound):
-            return {"start": Bound(opening, "thinking"), **graph}
+            return {"start": opened, **graph}
         return {"start": Free((Exit(rf"\A\s*{re.escape(opening)}", "thinking"), *answer.exits)), **graph}
 
     def _answer(self, expected: Expected, *, padded: bool) -> _Graph:
