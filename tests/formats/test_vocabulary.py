@@ -13,7 +13,7 @@ from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.vocabulary import convert_vocabulary
 from tests.formats import vocabularies
 from tests.formats.checkpoints import VOCAB_SIZE, convert, edit_json, tiny_llama
-from tests.formats.test_families import SIZES
+from tests.formats.reference import SIZES
 from tests.models import EMBEDDING_MODEL, TEXT_MODEL
 
 AWKWARD = [
@@ -39,15 +39,16 @@ def tokenized(path, texts):
         return [model.tokenize(text) for text in texts]
 
 
-@pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "qwen2"])
+@pytest.mark.parametrize("style", ["gpt2", "smollm", "llama3", "qwen2", "qwen35", "o200k", "tekken"])
 def test_byte_level_vocabularies(folder, style):
     tokenizer = vocabularies.byte_level(folder, style, wrap="<s> $A" if style == "llama3" else "$A")
     texts = [*AWKWARD, "a<think>b</s>c"]
     assert tokenized(convert(folder), texts) == [tokenizer.encode(text).ids for text in texts]
 
 
-def test_a_sentencepiece_style_vocabulary_merges_in_the_order_of_its_merges(folder):
-    tokenizer = vocabularies.sentencepiece_style(folder)
+@pytest.mark.parametrize("make", [vocabularies.sentencepiece_style, vocabularies.gemma_style])
+def test_a_sentencepiece_style_vocabulary_merges_in_the_order_of_its_merges(folder, make):
+    tokenizer = make(folder)
     assert tokenized(convert(folder), AWKWARD) == [tokenizer.encode(text).ids for text in AWKWARD]
 
 

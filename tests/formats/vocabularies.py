@@ -2,7 +2,7 @@
 
 import json
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 CORPUS = [
     "The quick brown fox jumps over the lazy dog, and it's 12345 o'clock in Zürich.",
@@ -20,14 +20,31 @@ TEMPLATE = "{% for message in messages %}<s>{{ message.content }}</s>{% endfor %
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
 _REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_TEKKEN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_O200K = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_QWEN35 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|"
+    r"\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_WHOLE_PATTERNS = {"tekken": _TEKKEN, "o200k": _O200K, "qwen35": _QWEN35}
 _SPECIAL = ["<unk>", "<s>", "</s>"]
 
 
 def byte_level(folder, style="qwen2", *, wrap="$A"):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=style == "llama3"))
+    tokenizer = Tokenizer(models.BPE(ignore_merges=style in ("llama3", "tekken", "o200k")))
     steps = [pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=style in ("gpt2", "smollm"))]
     if style == "smollm":
         steps.insert(0, pre_tokenizers.Digits(individual_digits=True))
+    elif style in _WHOLE_PATTERNS:
+        steps.insert(0, pre_tokenizers.Split(Regex(_WHOLE_PATTERNS[style]), "isolated"))
     elif style != "gpt2":
         digits = {"qwen2": r"\p{N}", "llama3": r"\p{N}{1,3}", "unheard-of": r"\p{N}{1,7}"}[style]
         steps.insert(0, pre_tokenizers.Split(Regex(_WORDS + digits + _REST), "isolated"))
@@ -48,6 +65,16 @@ def sentencepiece_style(folder):
     tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     tokenizer.add_special_tokens(_SPECIAL)
     return _save(folder, tokenizer, "<s> $A")
+
+
+def gemma_style(folder, *, wrap="<s> $A"):
+    """No space is added, runs of white space are added tokens, and the last token has no row in a text model."""
+    tokenizer = sentencepiece_style(folder)
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("\n\n", "\n\n\n", "  ", "   ", "<b>")])
+    tokenizer.add_special_tokens(["<end_of_turn>", *(f"<unused{n}>" for n in range(30)), "<image_soft_token>"])
+    return _save(folder, tokenizer, wrap)
 
 
 def wordpiece(folder, *, lowercase=True, strip_accents=None):

@@ -18,6 +18,7 @@ _DESCRIPTION = re.compile(
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|chat_template|modules"
     r"|sentence_bert_config|model\.safetensors\.index|\d+_\w+/config)\.json"
     r"|(chat_template|additional_chat_templates/\w+)\.jinja"
+    r"|\d+_Dense/model\.safetensors"
 )
 _OLDER_TOKENIZER = ("tokenizer.model", "vocab.txt", "vocab.json", "merges.txt")
 _INDEX = "model.safetensors.index.json"
@@ -43,7 +44,12 @@ class Checkpoint:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Checkpoint":
-        paths = [*folder.glob("*"), *folder.glob("*/config.json"), *folder.glob("*/*.jinja")]
+        paths = [
+            *folder.glob("*"),
+            *folder.glob("*/config.json"),
+            *folder.glob("*/*.jinja"),
+            *folder.glob("*/model.safetensors"),
+        ]
         found = {path.relative_to(folder).as_posix(): path for path in paths if path.is_file()}
         return cls.of_files(str(folder), found)
 
@@ -57,6 +63,13 @@ class Checkpoint:
         if "config.json" not in self.files:
             raise self.error("it has no config.json")
         return dict(self.json("config.json"))
+
+    @cached_property
+    def text_config(self) -> dict[str, Any]:
+        """The settings of the text model, which a multimodal checkpoint nests."""
+        nested: dict[str, Any] = self.config.get("text_config") or {}
+        tied = {"tie_word_embeddings": True} if self.config.get("tie_word_embeddings") else {}
+        return self.config | nested | tied
 
     def text(self, name: str) -> str:
         try:
@@ -84,6 +97,11 @@ class Checkpoint:
             if shard not in available:
                 raise self.error(f"it is incomplete: {shard} is missing")
         return shards
+
+    def module_weights(self) -> dict[str, Path]:
+        """The weights of sentence-transformers' modules, by folder."""
+        suffix = "/model.safetensors"
+        return {name.removesuffix(suffix): path for name, path in self.files.items() if name.endswith(suffix)}
 
     @contextmanager
     def reading(self) -> Iterator[None]:

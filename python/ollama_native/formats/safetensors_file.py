@@ -18,6 +18,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "F16": np.dtype("<f2"),
     "BF16": np.dtype(ml_dtypes.bfloat16),
 }
+_READABLE = DTYPES | {"U8": np.dtype("u1")}
 
 _MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
@@ -30,12 +31,24 @@ class StoredTensor:
     shape: tuple[int, ...]
 
     def rows(self, start: int, stop: int) -> NDArray[np.float32]:
-        dtype, row_values = DTYPES[self.dtype], math.prod(self.shape[1:])
+        return self.raw(start, stop).astype(np.float32, copy=False)
+
+    def raw(self, start: int, stop: int) -> NDArray[Any]:
+        dtype, row_values = _READABLE[self.dtype], math.prod(self.shape[1:])
         count = (stop - start) * row_values
         values = np.fromfile(self.path, dtype, count, offset=self.offset + start * row_values * dtype.itemsize)
         if values.size != count:
             raise ModelFileError(f"{self.path} is incomplete: it shrank while it was being read")
-        return values.astype(np.float32, copy=False).reshape(-1, *self.shape[1:])
+        return values.reshape(-1, *self.shape[1:])
+
+    def run(self, rows: range) -> "StoredTensor":
+        offset = self.offset + rows.start * math.prod(self.shape[1:]) * DTYPES[self.dtype].itemsize
+        return StoredTensor(self.path, offset, self.dtype, (len(rows), *self.shape[1:]))
+
+    def matrix(self, index: int, rows: int) -> "StoredTensor":
+        """One of the matrices of `rows` rows that lie one after the other in this tensor."""
+        size = rows * self.shape[-1] * DTYPES[self.dtype].itemsize
+        return StoredTensor(self.path, self.offset + index * size, self.dtype, (rows, self.shape[-1]))
 
 
 def read_tensors(path: Path) -> dict[str, StoredTensor]:
@@ -64,6 +77,6 @@ def read_tensors(path: Path) -> dict[str, StoredTensor]:
 def _tensor(path: Path, data_offset: int, entry: dict[str, Any]) -> StoredTensor:
     start, stop = map(int, entry["data_offsets"])
     dtype, shape = entry["dtype"], tuple(map(int, entry["shape"]))
-    if start < 0 or (dtype in DTYPES and stop - start != math.prod(shape) * DTYPES[dtype].itemsize):
+    if start < 0 or (dtype in _READABLE and stop - start != math.prod(shape) * _READABLE[dtype].itemsize):
         raise ValueError("the offsets do not fit the shape")
     return StoredTensor(path, data_offset + start, dtype, shape)

@@ -87,6 +87,7 @@ class _Pull:
         converter = Converter(Checkpoint(self._repository.label, paths))
         shards = [self._files[name] for name in converter.shards(self._files)]
         type_name = chosen_type or converter.default_type
+        converter.check_type(type_name)
         origin = weights.fingerprint(type_name, [(file.name, file.oid) for file in description + shards])
         if known := self._known(origin):
             return known

@@ -68,9 +68,10 @@ def _files(sources: Iterable[Source]) -> tuple[dict[str, Path], str | None]:
             checkpoint = source.checkpoint
             converter = Converter(checkpoint)
             shards, type_name = converter.shards(checkpoint.files), source.type_name or converter.default_type
+            converter.check_type(type_name)
             files |= {name: path for name, path in checkpoint.files.items() if name in shards or not _is_weights(name)}
     return files, type_name
 
 
 def _is_weights(name: str) -> bool:
-    return name.endswith(".safetensors")
+    return name.endswith(".safetensors") and "/" not in name

@@ -117,6 +117,9 @@ def from_checkpoint(draft: Draft, checkpoint: Checkpoint, type_name: str | None,
 
 
 def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str) -> Layer:
+    converter.check_type(type_name)
+    for warning in converter.warnings:
+        draft.report(Progress(f"warning: {warning}"))
     if type_name in ggml_types.ONE_PASS_TYPES:
         return draft.add(media.MODEL, converter.convert(shards, type_name), Progress(f"converting to {type_name}"))
     lossless = draft.save(converter.convert(shards, None), draft.new_path(), Progress("converting to GGUF"))

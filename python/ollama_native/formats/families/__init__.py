@@ -2,22 +2,44 @@
 
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.bert import Bert
+from ollama_native.formats.families.embedding_gemma import EmbeddingGemma
 from ollama_native.formats.families.family import Family
+from ollama_native.formats.families.gemma3 import Gemma3
+from ollama_native.formats.families.glm4_moe_lite import Glm4MoeLite
 from ollama_native.formats.families.gpt2 import Gpt2
+from ollama_native.formats.families.gpt_oss import GptOss
 from ollama_native.formats.families.llama import Llama
+from ollama_native.formats.families.mistral import Mistral, Mistral3
 from ollama_native.formats.families.qwen2 import Qwen2
 from ollama_native.formats.families.qwen3 import Qwen3
+from ollama_native.formats.families.qwen3_5 import Qwen35, Qwen35Moe
+from ollama_native.formats.families.qwen3_moe import Qwen3Moe
+from ollama_native.formats.families.qwen3_next import Qwen3Next
 
-_FAMILIES: tuple[type[Family], ...] = (Llama, Qwen2, Qwen3, Gpt2, Bert)
+_FAMILIES: tuple[type[Family], ...] = (
+    Llama,
+    Mistral,
+    Mistral3,
+    EmbeddingGemma,
+    Gemma3,
+    Qwen2,
+    Qwen3,
+    Qwen3Moe,
+    Qwen3Next,
+    Qwen35,
+    Qwen35Moe,
+    GptOss,
+    Glm4MoeLite,
+    Gpt2,
+    Bert,
+)
 
 
 def family_of(checkpoint: Checkpoint) -> Family:
     config = checkpoint.config
     stated = (config.get("architectures") or [config.get("model_type")])[0]
     for family in _FAMILIES:
-        if stated == family.name or stated in family.architectures:
-            if config.get("quantization_config") or config.get("quantization"):
-                raise checkpoint.error("its weights are already quantised; use the original model or a GGUF file of it")
+        if family.covers(checkpoint, stated):
             return family(checkpoint)
-    supported = ", ".join(family.architectures[0] for family in _FAMILIES)
+    supported = ", ".join(dict.fromkeys(family.architectures[0] for family in _FAMILIES))
     raise checkpoint.error(f'unknown architecture "{stated}"; use a GGUF file of it, as only {supported} are converted')

@@ -1,5 +1,6 @@
 """What Llama and its descendants share: RMS norms, rotary attention with grouped keys, a gated feed-forward."""
 
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -14,6 +15,8 @@ class Decoder(Family):
     # Dynamic scaling changes nothing within the trained context.
     rope_kinds: ClassVar[tuple[str, ...]] = ("default", "dynamic", "linear", "yarn")
     default_head_width: ClassVar[int | None] = None
+    second_norm: ClassVar[str] = "ffn_norm"
+    """llama.cpp's name for the norm before the feed-forward."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
@@ -25,7 +28,7 @@ class Decoder(Family):
             raise checkpoint.error(f'rope scaling of type "{self.rope.kind}" is not supported')
 
     def source_name(self, stored_name: str) -> str:
-        return stored_name.removeprefix("model.")
+        return re.sub(r"^((language_)?model\.)+", "", stored_name)
 
     def hyperparameters(self) -> dict[str, Value]:
         return {
@@ -51,21 +54,48 @@ class Decoder(Family):
         yield Weight("output.weight", "lm_head.weight", table, optional=unneeded)
 
     def block(self, target: str, source: str) -> Iterator[Weight]:
-        queries, keys = self.heads * self.head_width, self.kv_heads * self.head_width
+        yield from self.norms(target, source)
+        yield from self.attention(target, source)
+        yield from self.feed_forward(target, source)
+
+    def norms(self, target: str, source: str) -> Iterator[Weight]:
         yield Weight(f"{target}.attn_norm.weight", f"{source}.input_layernorm.weight", (self.width,))
-        yield Weight(f"{target}.ffn_norm.weight", f"{source}.post_attention_layernorm.weight", (self.width,))
-        for ours, theirs, shape in (
+        yield Weight(f"{target}.{self.second_norm}.weight", f"{source}.post_attention_layernorm.weight", (self.width,))
+
+    def attention(self, target: str, source: str) -> Iterator[Weight]:
+        queries, keys = self.heads * self.head_width, self.kv_heads * self.head_width
+        return self.projections(
+            target,
+            source,
             ("attn_q", "self_attn.q_proj", (queries, self.width)),
             ("attn_k", "self_attn.k_proj", (keys, self.width)),
             ("attn_v", "self_attn.v_proj", (keys, self.width)),
             ("attn_output", "self_attn.o_proj", (self.width, queries)),
+        )
+
+    def feed_forward(self, target: str, source: str) -> Iterator[Weight]:
+        return self.projections(
+            target,
+            source,
             ("ffn_gate", "mlp.gate_proj", (self.hidden_width, self.width)),
             ("ffn_up", "mlp.up_proj", (self.hidden_width, self.width)),
             ("ffn_down", "mlp.down_proj", (self.width, self.hidden_width)),
-        ):
+        )
+
+    def projections(self, target: str, source: str, *matrices: tuple[str, str, tuple[int, int]]) -> Iterator[Weight]:
+        for ours, theirs, shape in matrices:
             yield Weight(f"{target}.{ours}.weight", f"{source}.{theirs}.weight", shape)
             if self.has_bias(ours):
                 yield Weight(f"{target}.{ours}.bias", f"{source}.{theirs}.bias", shape[:1])
+
+    def head_norms(self, target: str, source: str) -> Iterator[Weight]:
+        for side in "qk":
+            name = f"{side}_norm.weight"
+            yield Weight(f"{target}.attn_{name}", f"{source}.self_attn.{name}", (self.head_width,))
+
+    @staticmethod
+    def layer_of(target: str) -> int:
+        return int(target.removeprefix("blk."))
 
     def has_bias(self, projection: str) -> bool:
         return False

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from ollama_native.formats.families.decoder import Decoder
 from ollama_native.formats.families.family import Floats, Weight
@@ -10,7 +11,7 @@ from ollama_native.formats.families.family import Floats, Weight
 
 class Llama(Decoder):
     name = "llama"
-    architectures = ("LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel")
+    architectures: ClassVar[tuple[str, ...]] = ("LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel")
     rope_kinds = (*Decoder.rope_kinds, "llama3")
 
     def weights(self) -> Iterator[Weight]:

@@ -11,8 +11,9 @@ from ollama_native.formats.gguf_writer import Value
 class Rope:
     def __init__(self, family: Family) -> None:
         self._family = family
-        self._settings = family.setting("rope_scaling") or family.setting("rope_parameters") or {}
-        self.kind: str = self._settings.get("rope_type") or self._settings.get("type") or "default"
+        settings = family.setting("rope_scaling") or family.setting("rope_parameters") or {}
+        self.settings = settings.get("full_attention", settings)
+        self.kind: str = self.settings.get("rope_type") or self.settings.get("type") or "default"
         self.base = self._number("rope_theta", family.setting("rope_theta", 10000))
         self.factor = self._number("factor", 1)
         self.original_positions = int(self._number("original_max_position_embeddings", family.positions))
@@ -32,16 +33,19 @@ class Rope:
         return np.asarray(1 / (kept + (1 - kept) / self.factor), np.float32)
 
     def _yarn(self) -> dict[str, Value]:
-        for key, usual in {"beta_fast": 32, "beta_slow": 1, "truncate": True, "mscale_all_dim": 0}.items():
-            if self._settings.get(key) not in (None, usual):
-                raise self._family.checkpoint.error(f"YaRN with {key} {self._settings[key]} is not supported")
+        for key, usual in {"beta_fast": 32, "beta_slow": 1, "truncate": True}.items():
+            if self.settings.get(key) not in (None, usual):
+                raise self._family.checkpoint.error(f"YaRN with {key} {self.settings[key]} is not supported")
         # transformers states the whole attention scale; llama.cpp takes a multiple of YaRN's usual one.
-        usual_scale = 1 + 0.1 * math.log(max(self.factor, 1))
+        growth = 0.1 * math.log(max(self.factor, 1))
+        scale = usual_scale = 1 + growth
+        if (over := self._number("mscale", 0)) and (under := self._number("mscale_all_dim", 0)):
+            scale = (1 + over * growth) / (1 + under * growth)
         return {
             "context_length": max(self._family.positions, int(self.original_positions * self.factor)),
             "rope.scaling.original_context_length": self.original_positions,
-            "rope.scaling.attn_factor": self._number("attention_factor", usual_scale) / usual_scale,
+            "rope.scaling.attn_factor": self._number("attention_factor", scale) / usual_scale,
         }
 
     def _number(self, key: str, default: float) -> float:
-        return float(self._settings.get(key) or default)
+        return float(self.settings.get(key) or default)

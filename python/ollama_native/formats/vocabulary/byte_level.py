@@ -12,6 +12,15 @@ _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _LLAMA3 = _WORDS + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
 QWEN2 = _WORDS + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _SPACES
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED_WORDS = (rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+", rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*")
+_TEKKEN = "|".join(_CASED_WORDS) + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACES
+_QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_O200K = (
+    "".join(rf"{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?|" for word in _CASED_WORDS)
+    + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
+    + _SPACES
+)
 
 _PRE_TOKENIZERS = {
     ((_GPT2,), False): "gpt-2",
@@ -19,6 +28,10 @@ _PRE_TOKENIZERS = {
     ((_LLAMA3,), True): "llama-bpe",
     ((_LLAMA3,), False): "smaug-bpe",
     ((QWEN2,), False): "qwen2",
+    ((_QWEN35,), False): "qwen35",
+    ((_O200K,), False): "gpt-4o",
+    ((_O200K,), True): "gpt-4o",  # As published. llama.cpp merges such a word all the same.
+    ((_TEKKEN,), True): "tekken",
 }
 """llama.cpp's name for each way to split text: the patterns, and whether a word in the vocabulary skips merging."""
 

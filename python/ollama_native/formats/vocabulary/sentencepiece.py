@@ -1,4 +1,4 @@
-"""SentencePiece-style BPE, as in Llama 2: spaces become U+2581, and unknown characters fall back to bytes."""
+"""SentencePiece-style BPE, as in Llama 2 and Gemma: spaces become U+2581, unknown characters become bytes."""
 
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.vocabulary.tokenizer import BYTE, NORMAL, UNKNOWN, USER_DEFINED, Tokenizer
@@ -44,12 +44,15 @@ def _scores(tokenizer: Tokenizer) -> dict[str, float]:
 
 
 def _adds_space(tokenizer: Tokenizer) -> bool:
-    adds = False
+    adds = replaced = False
     for step in tokenizer.steps("normalizer") + tokenizer.steps("pre_tokenizer"):
         if step["type"] == "Prepend" and step["prepend"] == SPACE:
             adds = True
         elif step["type"] == "Metaspace":
             adds |= step.get("prepend_scheme") != "never" and step.get("add_prefix_space", True)
-        elif not (step["type"] == "Replace" and step["pattern"] == {"String": " "} and step["content"] == SPACE):
+        elif step["type"] == "Replace" and step["pattern"] == {"String": " "} and step["content"] == SPACE:
+            replaced = True
+        # Gemma splits at spaces when none is left.
+        elif not (replaced and step["type"] == "Split" and step["pattern"] == {"String": " "}):
             raise tokenizer.checkpoint.error(f"its tokenizer's {step['type']} step is not supported")
     return adds

@@ -80,7 +80,8 @@ def _wrapping(tokenizer: Tokenizer) -> tuple[int | None, int | None]:
 def _ids(tokenizer: Tokenizer, role: str, preferred: int | None, size: int) -> list[int]:
     """Every token that some file gives this role, the most trusted first."""
     found = [preferred, tokenizer.named(role)]
-    for config in tokenizer.checkpoint.json("generation_config.json"), tokenizer.checkpoint.config:
+    checkpoint = tokenizer.checkpoint
+    for config in checkpoint.json("generation_config.json"), checkpoint.config, checkpoint.text_config:
         stated = config.get(f"{role}_token_id")
         if stated is not None:
             found += stated if isinstance(stated, list) else [stated]
