@@ -348,6 +348,7 @@ def test_a_free_string_may_end_without_its_newline():
         (record(a={"$ref": "#/$defs/Nope"}), "does not exist"),
         (record(a={"type": "string", "not": {"const": "x"}}), '"not" cannot be enforced'),
         (record(a={"const": "</parameter>"}), "cannot be written"),
+        (record(z=STRING, **{f"k{n}": {"$ref": "#/properties/z"} for n in range(500)}), "split the tool"),
         (record(a=5), "must be an object"),
     ],
 )

@@ -48,6 +48,11 @@ def test_text_up_to_a_marker_may_be_long():
     assert matcher.complete
 
 
+def test_a_chain_of_rules_may_be_long():
+    chain = "".join(f'r{n} ::= "a"? r{n + 1}\n' for n in range(300))
+    assert spells(compiled(Gbnf(f'root ::= r0\n{chain}r300 ::= "b"')), "aab")
+
+
 def test_grammars_in_one_rule_keep_their_own_names():
     rule = series(Gbnf('root ::= x\nx ::= "a"'), Gbnf('root ::= x\nx ::= "<|m|>"'))
     assert (follows(rule, "a§"), follows(rule, "aa")) == (True, False)

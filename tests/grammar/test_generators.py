@@ -136,6 +136,7 @@ EXAMPLES = {
     "base64url": "a-_A",
     "jwt": "eyJh.eyJz.c2ln",
     "fraction": "-3/4",
+    **dict.fromkeys(("int32", "uint32", "int64", "uint64"), "1700000000"),
     "json-pointer": "/a~1b/0",
     "relative-json-pointer": "1/a",
     "name-email": "Ada Hill <ada@a.example>",

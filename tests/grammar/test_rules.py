@@ -281,15 +281,18 @@ def test_a_schemas_pattern_may_look_ahead(pattern):
                 r"[^\s\S]": "no text can match",
                 "(" * 99: "nested",
                 "a" * 5000: "the limit is 4096",
+                "((a{1000}){1000}){1000}": "demands over",
             }.items()
         ),
         (Bare(INTEGER, "\n"), "JSON schema", "it allows no string"),
         (series("x", Bare({"const": "a\nb"}, "\n")), "JSON schema", "no text can match"),
         (series("x", Json(record(a={"not": STRING}))), "JSON schema", 'at #/properties/a: "not" cannot be enforced'),
         (series("x", Json({"enum": []})), "JSON schema", "Unsatisfiable"),
+        (Bare({"type": "string", "minLength": 10**9}, "\n"), "JSON schema", "needs over"),
+        *((rule, "text", "Unicode") for rule in (Regex("\ud800"), Json({"const": "\ud800"}), Verbatim("\ud800"))),
         (one_of(), "choices", "nothing to choose"),
     ],
-    ids=lambda value: f"{value!s:.30}",
+    ids=lambda value: f"{value!a:.30}",
 )
 def test_a_refusal_has_a_reason_that_does_not_speak_of_a_format(rule, subject, reason):
     with pytest.raises(RefusalError, match=f"^invalid {subject} in format") as refused:

@@ -9,6 +9,8 @@ from ollama_native.chat.reply.parameters import Parameters, takes_anything, take
 from ollama_native.errors import InvalidRequestError
 from ollama_native.rules import Bare, Json, OneOf, Repeat, Rule, Series, Verbatim, optional, series
 
+_MOST_COPIED = 5_000_000
+"""In characters. The rule of each argument that holds a reference gets the whole schema."""
 _WORDS = {"null": None, "true": True, "false": False}
 _BRACKETS = {"array": r"\[", "object": r"\{"}
 _SHAPING: dict[str, Any] = {
@@ -35,7 +37,11 @@ class Member(NamedTuple):
 def arguments_rule(form: KeyedForm, schema: Mapping[str, Any]) -> Rule:
     """Raises `InvalidRequestError` for what this form cannot hold."""
     try:
-        return _Writer(form, Parameters(schema)).arguments()
+        parameters, text = Parameters(schema), repr(schema)
+        named = members(parameters)
+        if min(len(named or ()), text.count("$ref")) * len(text) > _MOST_COPIED:
+            raise InvalidRequestError("it is too large for so many arguments with references; split the tool")
+        return _Writer(form, parameters).arguments(named)
     except RecursionError:
         raise InvalidRequestError("it is nested too deeply") from None
 
@@ -65,8 +71,7 @@ class _Writer:
         self._parameters = parameters
         self._key = f"^[^{form.key_ends} ](?:[^{form.key_ends}]*[^{form.key_ends} ])?$"
 
-    def arguments(self) -> Rule:
-        named = members(self._parameters)
+    def arguments(self, named: list[Member] | None) -> Rule:
         return self._map(_merged(self._parameters)) if named is None else Series(tuple(map(self._member, named)))
 
     def _member(self, member: Member) -> Rule:

@@ -48,11 +48,11 @@ class Grammars:
         """Raises as `compile` does, and pushes out nothing that is remembered."""
         self._matcher(rule)
 
-    def _matcher(self, rule: Rule) -> Matcher:
+    def _matcher(self, rule: Rule, *, finite: bool = True) -> Matcher:
         from llguidance import LLMatcher, LLParserLimits
 
         vocabulary = self._vocabulary()
-        source = grammar_source(rule, vocabulary)
+        source = grammar_source(rule, vocabulary, finite)
         # llguidance's defaults suit one schema, and not a hundred whose names are matched by character.
         limits = LLParserLimits(
             initial_lexer_fuel=10**7, step_lexer_fuel=2 * 10**6, step_max_items=2 * 10**6, verbose_errors=False
@@ -62,6 +62,9 @@ class Grammars:
             # Some faults only show here.
             matcher.mask()
         except GrammarError as error:
+            # llguidance leaves out an optional part that no value fits, but only if it is given the schema whole.
+            if finite and error.reason.startswith("Unsatisfiable"):
+                return self._matcher(rule, finite=False)
             raise RefusalError(error.reason) from None
         return matcher
 

@@ -66,6 +66,13 @@ def objects_in(value: object) -> Iterator[Mapping[str, Any]]:
             pending += item
 
 
+def children(schema: Mapping[str, Any]) -> Iterator[Schema]:
+    for keyword in ("properties", "patternProperties"):
+        yield from schema.get(keyword, {}).values()
+    for keyword in ("anyOf", "allOf", "prefixItems", "items", "additionalItems", "additionalProperties"):
+        yield from value if isinstance(value := schema.get(keyword, []), list) else [value]
+
+
 def type_names(value: object) -> set[str]:
     """The values of "type" that a JSON value satisfies."""
     if isinstance(value, bool):

@@ -89,6 +89,11 @@ _PATTERNS = {
     **dict.fromkeys(("base64", "byte"), _BASE64.replace("DIGIT", "[A-Za-z0-9+/]")),
     "base64url": _BASE64.replace("DIGIT", r"[\w-]"),
     "jwt": r"eyJ[\w-]+\.[\w-]+\.[\w-]*",
+    # Protocol buffers write these as strings. The top of each range is left out.
+    "int32": r"0|-?(?:[1-9]\d{0,8}|1\d{9})",
+    "uint32": r"0|[1-9]\d{0,8}|[1-3]\d{9}",
+    "int64": r"0|-?(?:[1-9]\d{0,17}|[1-8]\d{18})",
+    "uint64": r"0|[1-9]\d{0,18}|1[0-7]\d{18}",
     "fraction": r"-?(?:0|[1-9]\d*)(?:/[1-9]\d*|\.\d+)?",
 }
 FORMATS = {name: f"^(?:{pattern})$" for name, pattern in _PATTERNS.items()}

@@ -38,7 +38,7 @@ class _Option(NamedTuple):
 
 def gbnf_rule(source: str, lark: Lark, vocabulary: Vocabulary, text: Callable[[str], str]) -> str:
     """`text` writes a literal."""
-    return _Translator(source, lark, vocabulary, text).rule("root")
+    return _Translator(source, lark, vocabulary, text).translate()
 
 
 class _Translator:
@@ -57,11 +57,20 @@ class _Translator:
         self._names: dict[str, str] = {}
         self._split = {name: list(map(_with_tail, _alternatives(words))) for name, words in rules.items()}
         self._endings: dict[str, list[str]] = {}
+        self._pending: list[str] = []
+
+    def translate(self) -> str:
+        """In a loop, since an object's optional keys come as a chain of rules."""
+        root = self.rule("root")
+        while self._pending:
+            name = self._pending.pop()
+            self._lark.define(self._names[name], self._left_recursive(name))
+        return root
 
     def rule(self, name: str) -> str:
         if name not in self._names:
             self._names[name] = self._lark.reserve()
-            self._lark.define(self._names[name], self._left_recursive(name))
+            self._pending.append(name)
         return self._names[name]
 
     def _left_recursive(self, entry: str) -> str:

@@ -44,7 +44,10 @@ class Lark:
         self._bodies[name] = f"{parameter}: {body}"
 
     def source(self, start: str) -> str:
-        return f"{_OPTIONS}start: {start}\n" + "".join(f"{name}{body}\n" for name, body in self._bodies.items())
+        """Raises `UnicodeEncodeError` for half a surrogate pair, of which llguidance would not say what is wrong."""
+        text = f"{_OPTIONS}start: {start}\n" + "".join(f"{name}{body}\n" for name, body in self._bodies.items())
+        text.encode()
+        return text
 
     def _named(self, kind: str, body: str, options: str) -> str:
         key = (kind + options, body)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 _DEEPEST = 50
 _LARGEST_COUNT = 100_000
 
 _CLASS = r"\[\^?\]?(?:\\.|\[:\^?\w+:\]|[^\]\\])*\]"
-_ESCAPE = r"\\(?:[pPxuU]\{[^}]*\}|[pP].|x\w\w|u\w{4}|U\w{8}|.)"
+_ESCAPE = r"\\(?:[pPxuU]\{[^}]*\}|[pP].|x\w\w|u\w{4}|U\w{8}|0\d*|.)"
 _CHARACTER = re.compile(f"{_CLASS}|{_ESCAPE}|[^[\\\\]", re.DOTALL)
-_IN_CLASS = re.compile(r"\\[dws]-(?!\])|\\.|\[:\^?\w+:\]|[\[&~]", re.DOTALL | re.IGNORECASE)
+_IN_CLASS = re.compile(r"\\[dws]-(?!\])|\\0\d*|\\.|\[:\^?\w+:\]|[\[&~]", re.DOTALL | re.IGNORECASE)
 _COUNT = re.compile(r"(?:[*+?]|\{(\d{1,20})\}|\{(\d{0,20}),(\d{0,20})\})\??")
+_COUNT_OR_CHARACTER = re.compile(f"{_COUNT.pattern}|{_CHARACTER.pattern}", re.DOTALL)
+_RESPELLED = {r"\<": "<", r"\>": ">", r"\0": r"\x00"}
 _OPENING = re.compile(r"\((?:\?(?:P?<\w+>|(?P<ahead>[=!])|(?P<flags>[isu]*):)|(?!\?))")
 _FLAGS = re.compile(r"\(\?([isu]+)\)")
 _ANCHORS = {"^": "^", r"\A": "^", "$": "$", r"\Z": "$", r"\z": "$"}
@@ -76,6 +80,22 @@ def walk(node: Node) -> Iterator[Node]:
         yield from walk(node.item if isinstance(node, Repeated) else node.inner)
 
 
+@lru_cache(maxsize=256)
+def longest_demand(pattern: str) -> int:
+    """The most characters that the pattern, or any part of it, needs for a match."""
+    try:
+        return max(map(_shortest, walk(parse(pattern))))
+    except PatternError:
+        # llguidance reads some patterns that this module does not.
+        return math.prod(max(int(count), 1) for count in re.findall(r"\{\s*(\d{1,20})", pattern))
+
+
+def _shortest(node: Node) -> int:
+    if isinstance(node, Group):
+        return min((sum(map(_shortest, option)) for option in node.options), default=0)
+    return node.least * _shortest(node.item) if isinstance(node, Repeated) else int(isinstance(node, Character))
+
+
 class _Parser:
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -134,13 +154,18 @@ class _Parser:
         return Repeated(item, least, most)
 
 
+def in_rust_syntax(pattern: str) -> str:
+    """For a pattern that llguidance reads whole."""
+    return _COUNT_OR_CHARACTER.sub(lambda match: _for_rust(match[0]), pattern)
+
+
 def _for_rust(source: str) -> str:
     """Escapes what is plain to JavaScript and Python, but has a meaning in the syntax that llguidance reads."""
     if source.startswith("["):
         return "[" + _IN_CLASS.sub(_plain_in_class, source[1:])
-    return {"{": r"\{", "}": r"\}", "]": r"\]", r"\<": "<", r"\>": ">"}.get(source, source)
+    return {"{": r"\{", "}": r"\}", "]": r"\]", **_RESPELLED}.get(source, source)
 
 
 def _plain_in_class(match: re.Match[str]) -> str:
     text = match[0]
-    return f"{text[:-1]}\\{text[-1]}" if len(text) in (1, 3) else {r"\<": "<", r"\>": ">"}.get(text, text)
+    return f"{text[:-1]}\\{text[-1]}" if len(text) == 1 or text[2:] == "-" else _RESPELLED.get(text, text)

@@ -4,6 +4,7 @@ The marks between values are matched by character, so they may touch and overlap
 matched by longer lexemes. It wins over an alternative that starts as it does, and a number takes all that it can.
 """
 
+from ollama_native.engine.grammar.endless import refuse_endless
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.gbnf import gbnf_rule
 from ollama_native.engine.grammar.lark import ANY_TEXT, Lark, by_character, fault, joined, literal, repeated, separated
@@ -17,20 +18,23 @@ from ollama_native.engine.grammar.vocabulary import Vocabulary
 from ollama_native.rules import Bare, Gbnf, Json, OneOf, Regex, Repeat, Rule, Series, Verbatim
 
 
-def grammar_source(rule: Rule, vocabulary: Vocabulary) -> str:
-    """Raises `RefusalError`."""
+def grammar_source(rule: Rule, vocabulary: Vocabulary, finite: bool) -> str:
+    """`finite` is as for `json_rule`. Raises `RefusalError`."""
     lark = Lark()
     try:
-        return lark.source(_Writer(lark, vocabulary).write(rule, last=True))
+        return lark.source(_Writer(lark, vocabulary, finite).write(rule, last=True))
     except RecursionError:
         raise RefusalError("it is nested too deeply, or refers to itself with nothing in between") from None
     except PatternError as error:
         raise RefusalError(str(error)) from None
+    except UnicodeEncodeError as error:
+        raise RefusalError(f"it is not valid Unicode: it holds {error.object[error.start]!a}", subject="text") from None
 
 
 class _Writer:
-    def __init__(self, lark: Lark, vocabulary: Vocabulary) -> None:
+    def __init__(self, lark: Lark, vocabulary: Vocabulary, finite: bool) -> None:
         self._lark = lark
+        self._finite = finite
         self._vocabulary = vocabulary
         self._special = vocabulary.special
         self._written: dict[tuple[int, bool], str] = {}
@@ -66,7 +70,7 @@ class _Writer:
             case Regex(pattern):
                 return self._regex(pattern, last)
             case Json(schema):
-                return any_object(self._lark) if schema is None else json_rule(schema, self._lark)
+                return any_object(self._lark) if schema is None else json_rule(schema, self._lark, finite=self._finite)
             case Bare():
                 return self._bare(rule)
             case Gbnf(source):
@@ -98,6 +102,7 @@ class _Writer:
         forbidden = [f"{literal(closing)} {ANY_TEXT}", *map(literal, overlaps)]
         within = f"{ANY_TEXT} & ~({ANY_TEXT} ({' | '.join(forbidden)}))" if closing else ANY_TEXT
         prepared = prepare(rule.schema)
+        refuse_endless(prepared)
         text = text_lexeme(prepared.root, prepared.definitions, within, self._lark)
         head = self._special.split(closing.encode())[0].decode()
         lexeme = self._lark.lexeme(joined([text, literal(head)]))

@@ -6,11 +6,11 @@ Plain numbers are written here too where that is easy, to keep them finite.
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from ollama_native.engine.grammar.bounds import is_exact
-from ollama_native.engine.grammar.document import Schema, constants, declared_types, type_names
+from ollama_native.engine.grammar.document import Schema, children, constants, declared_types, type_names
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.lark import EMPTY, Lark, joined, literal, separated
 from ollama_native.engine.grammar.patterns import looks_ahead
@@ -44,18 +44,19 @@ def delegated(schema: Schema, definitions: Mapping[str, Schema], options: Mappin
 class Speller:
     """For the parts of one prepared schema."""
 
-    def __init__(self, prepared: Prepared, options: Mapping[str, Any], lark: Lark) -> None:
+    def __init__(self, prepared: Prepared, options: Mapping[str, Any], lark: Lark, *, finite: bool) -> None:
         self._definitions = prepared.definitions
         self._document = prepared.document
         self._options = options
         self._lark = lark
+        self._finite = finite
         self._names: dict[str, str] = {}
 
     def value(self, schema: Schema) -> str:
         parts, definitions = self._reached(schema)
         obstacle = next(filter(None, map(_obstacle, parts)), None)
         is_wanted = obstacle or (
-            len(parts) <= _MOST_PARTS and any(map(_may_overflow, parts)) and _loses_nothing(schema)
+            self._finite and len(parts) <= _MOST_PARTS and any(map(_may_overflow, parts)) and _loses_nothing(schema)
         )
         body = self._body(schema) if is_wanted and isinstance(schema, dict) else None
         if obstacle and not body:
@@ -68,7 +69,7 @@ class Speller:
         while pending:
             if isinstance(part := pending.pop(), dict):
                 parts.append(part)
-                pending += _children(part)
+                pending += children(part)
                 if (reference := part.get("$ref")) and reference not in definitions:
                     definitions[reference] = self._definitions[reference]
                     pending.append(definitions[reference])
@@ -189,13 +190,6 @@ def _typed(schema: Schema, types: Set[str]) -> Schema:
     return {key: value for key, value in whole.items() if key not in idle} | {
         "type": names[0] if len(names) == 1 else names
     }
-
-
-def _children(schema: Mapping[str, Any]) -> Iterator[Schema]:
-    for keyword in ("properties", "patternProperties"):
-        yield from schema.get(keyword, {}).values()
-    for keyword in ("anyOf", "allOf", "prefixItems", "items", "additionalItems", "additionalProperties"):
-        yield from value if isinstance(value := schema.get(keyword, []), list) else [value]
 
 
 def _obstacle(schema: Mapping[str, Any]) -> str | None:

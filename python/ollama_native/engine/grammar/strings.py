@@ -5,20 +5,31 @@ from typing import Any
 from ollama_native.engine.grammar.document import constants, declared_types
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.formats import FORMATS
+from ollama_native.engine.grammar.regex import in_rust_syntax, longest_demand
 
+LONGEST_DEMAND = 200_000
+"""In characters. llguidance works out all that is forced at once, and cannot be interrupted."""
 _LONGEST_PATTERN = 4096
 """Compiling takes time that grows with the square of the length, and cannot be interrupted."""
-_ANNOTATIONS = ("binary", "password", "path", "file-path", "directory-path")
+_ANNOTATIONS = ("", "binary", "password", "path", "file-path", "directory-path")
 
 
 def check_length(pattern: str, where: str = "#", subject: str = "JSON schema") -> None:
     if len(pattern) > _LONGEST_PATTERN:
         raise RefusalError(f"a pattern has {len(pattern)} characters; the limit is {_LONGEST_PATTERN}", where, subject)
+    if longest_demand(pattern) > LONGEST_DEMAND:
+        raise RefusalError(f"a pattern demands over {LONGEST_DEMAND} characters; lower its counts", where, subject)
 
 
 def narrow_strings(schema: dict[str, Any], where: str) -> None:
     for pattern in (schema.get("pattern", ""), *schema.get("patternProperties", ())):
         check_length(pattern, where)
+    if "pattern" in schema:
+        schema["pattern"] = in_rust_syntax(schema["pattern"])
+    if keyed := schema.get("patternProperties"):
+        schema["patternProperties"] = {in_rust_syntax(pattern): part for pattern, part in keyed.items()}
+        if len(schema["patternProperties"]) < len(keyed):
+            raise RefusalError('"patternProperties" has one pattern in two spellings; remove one', where)
     name = schema.pop("format", None)
     if name is None or name in _ANNOTATIONS or "string" not in declared_types(schema):
         return

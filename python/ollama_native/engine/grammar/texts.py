@@ -7,6 +7,9 @@ from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.lark import ANY_TEXT, Lark, fault, literal
 from ollama_native.engine.grammar.patterns import search
 
+_MOST_PATTERNS = 200
+"""Intersecting them takes time that grows faster than their number, and cannot be interrupted."""
+
 
 def text_lexeme(schema: Schema, definitions: Mapping[str, Schema], within: str, lark: Lark) -> str:
     """Only those that `within` matches too. Raises `RefusalError` if there are none."""
@@ -22,6 +25,7 @@ class _Texts:
     def __init__(self, definitions: Mapping[str, Schema], lark: Lark) -> None:
         self._definitions = definitions
         self._lark = lark
+        self._patterns = 0
         self._referenced: dict[str, str | None] = {}
 
     def lexeme(self, schema: Schema) -> str | None:
@@ -39,7 +43,7 @@ class _Texts:
             values = constants({keyword: schema[keyword]}) or ()
             parts.append(self._either([literal(value) for value in values if isinstance(value, str)]))
         if "pattern" in schema:
-            parts.append(search(schema["pattern"], self._lark))
+            parts.append(self._search(schema["pattern"]))
         if schema.keys() & {"minLength", "maxLength"}:
             least, most = schema.get("minLength", 0), schema.get("maxLength", "")
             parts.append(f"/(?s:.{{{least},{most}}})/" if most == "" or least <= most else None)
@@ -47,6 +51,12 @@ class _Texts:
             return None
         limits = [part for part in parts if part and part != ANY_TEXT]
         return self._lark.lexeme(" & ".join(limits)) if limits else ANY_TEXT
+
+    def _search(self, pattern: str) -> str:
+        self._patterns += 1
+        if self._patterns > _MOST_PATTERNS:
+            raise RefusalError(f"a string has more than {_MOST_PATTERNS} patterns; join some")
+        return search(pattern, self._lark)
 
     def _either(self, options: list[str | None]) -> str | None:
         if ANY_TEXT in options:

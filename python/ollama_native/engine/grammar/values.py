@@ -22,15 +22,15 @@ _CONTROL = re.compile(r"[\x00-\x07\x0b\x0e-\x1f\x7f]")
 _NAMED_CONTROL = re.compile(r"\\[av]|\\(x|u00|U0{6})([01][0-9a-fA-F]|7[fF])|\\[xuU]\{|\\p\{C|:cntrl:")
 
 
-def json_rule(schema: Mapping[str, Any], lark: Lark) -> str:
-    """Raises `RefusalError`."""
+def json_rule(schema: Mapping[str, Any], lark: Lark, *, finite: bool) -> str:
+    """`finite` keeps plain numbers within a double's range, where that is easy. Raises `RefusalError`."""
     prepared = prepare(schema)
     refuse_endless(prepared)
     # llguidance would leave out the characters that it may not spell.
     if prepared.mixes_keys and _has_control_character([prepared.root, *prepared.definitions.values()]):
         raise RefusalError('control characters cannot be used beside free keys; set "additionalProperties" to false')
     options = _FIXED_SPACING | (_NO_UNICODE_ESCAPES if prepared.mixes_keys else _ALL_ESCAPES)
-    return Speller(prepared, options, lark).value(prepared.root)
+    return Speller(prepared, options, lark, finite=finite).value(prepared.root)
 
 
 def any_object(lark: Lark) -> str:
