@@ -37,10 +37,11 @@ def test_a_schema_reaches_the_prompt_whole_and_in_order(vendor):
 @pytest.mark.parametrize("name", [QWEN3, "Qwen3-Coder", "google-gemma-4-31B-it", "LFM2.5-8B-A1B", "ByteDance-Seed-OSS"])
 def test_numbers_in_the_history_keep_every_digit(vendor, name):
     arguments = {f"key_{letter}": number for letter, number in zip("abcdefghi", NUMBERS, strict=False)}
-    # This one looks like a stand-in.
-    chat = [Message("user", "739182600000001"), calling(ToolCall("f", arguments)), result("Done")]
+    # These look like stand-ins.
+    lookalikes = " ".join(f"{stem}00000001" for stem in range(7391826, 7391926))
+    chat = [Message("user", lookalikes), calling(ToolCall("f", arguments)), result("Done")]
     prompt = vendor(name).prompt(chat, TOOLS)
-    assert "739182600000001" in prompt
+    assert lookalikes in prompt
     for key, number in arguments.items():
         assert json.loads(re.search(rf"{key}\W*?(-?\d[\d.e+-]*)", prompt)[1]) == number
 

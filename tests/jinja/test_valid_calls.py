@@ -8,7 +8,7 @@ import pytest
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import ToolCall, ToolChoice
-from tests.chat.replies import read_pieces, tool
+from tests.chat.replies import expect, read_pieces, tool
 from tests.grammar.schemas import Tree, record
 from tests.grammar.spelling import END, allowed, compiled
 from tests.jinja.vendors import TOOLS, WEATHER
@@ -31,6 +31,7 @@ LIMITED = {
         code={"type": "string", "pattern": r"^[A-Z]{2}-\d$"},
         pair={"type": "array", "items": {"type": "string", "maxLength": 3}, "minItems": 2, "maxItems": 2},
     ),
+    "hardly bounded": record(flags={"type": "array", "items": {"type": "boolean"}, "maxItems": 2**53}),
     "free": record(anything=True, table={"type": "object"}, items={"type": "array"}),
     "map": {"additionalProperties": {"type": "integer"}},
     "odd keys": record(**{"a-b": {"type": "integer"}, "c d": {"type": "boolean"}}),
@@ -103,6 +104,14 @@ def test_a_keyword_that_is_not_enforced_is_named_and_the_tool_still_works(vendor
     assert {call.name for call in random_calls(model, expected)} == {"get_it"}
     with pytest.raises(InvalidRequestError, match="strict"):
         model.enforced(model.expect(offered(UNENFORCED[keyword], strict=True)))
+
+
+@pytest.mark.parametrize("keys", [range(2000), ["k" * 60_000]], ids=["many", "long"])
+def test_keys_that_would_overwhelm_upstream_are_left_free(vendor, keys):
+    model, inner = vendor(DEEPSEEK), {"properties": dict.fromkeys(map(str, keys), True)}
+    expected, (warning,) = model.enforced(expect([tool("get_it", x=inner)]))
+    assert '"properties" cannot be enforced' in warning
+    assert {call.name for call in random_calls(model, expected)} == {"get_it"}
 
 
 @pytest.mark.parametrize(

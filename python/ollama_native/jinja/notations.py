@@ -15,6 +15,7 @@ from ollama_native.rules import Bare, Json, OneOf, Regex, Repeat, Rule, Verbatim
 _FREE_KEY = Regex("[A-Za-z_][A-Za-z0-9_]*")
 _FREE_DEPTH = 3
 """Of the containers in a value that the schema leaves free, since a rule cannot hold itself."""
+_LARGEST_COUNT = 2**31 - 1
 _SCALARS: list[Outline] = [{"type": kind} for kind in ("string", "number", "boolean", "null")]
 
 
@@ -147,4 +148,4 @@ def _counts(array: Outline) -> tuple[int, int | None]:
         refuse("minItems")
     if most is not None and (type(most) is not int or most < least):
         refuse("maxItems")
-    return least, most
+    return least, most and min(most, _LARGEST_COUNT)

@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import count
 from typing import Any
 
 _FIRST_STEM = 7_391_826
+_STEM = re.compile(r"(?=([0-9]{7}))")
 _PLACE_DIGITS = 7
 
 
@@ -15,9 +17,8 @@ class Numbers:
 
     def __init__(self, *inputs: str) -> None:
         """No stand-in occurs in `inputs`."""
-        self._stem = next(stem for stem in map(str, count(_FIRST_STEM)) if not any(stem in text for text in inputs))
+        self._inputs = inputs
         self._originals: list[str] = []
-        self._stand_in = re.compile(rf"{self._stem}(?:(\d{{{_PLACE_DIGITS}}})1|(\d{{{_PLACE_DIGITS}}})\.5)")
 
     def hidden(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -33,7 +34,13 @@ class Numbers:
     def restored(self, text: str) -> str:
         if not self._originals:
             return text
-        return self._stand_in.sub(lambda found: self._originals[int(found[1] or found[2])], text)
+        stand_in = rf"{self._stem}(\d{{{_PLACE_DIGITS}}})(?:1|\.5)"
+        return re.sub(stand_in, lambda found: self._originals[int(found[1])], text)
+
+    @cached_property
+    def _stem(self) -> str:
+        taken = {stem for text in self._inputs for stem in _STEM.findall(text)}
+        return next(stem for stem in map(str, count(_FIRST_STEM)) if stem not in taken)
 
     def _next(self, value: float) -> str:
         self._originals.append(json.dumps(value))

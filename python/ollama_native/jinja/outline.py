@@ -35,6 +35,9 @@ _NEVER_KEPT = {
 _IDLE = [("uniqueItems", False), ("minProperties", 0), ("propertyNames", {"type": "string"})]
 _MOST_PARTS = 2000
 _MOST_DEPTH = 24
+_MOST_KEYS = 128
+"""In an object and those around it. Upstream's grammar for them is a chain, which is followed on the native stack."""
+_LONGEST_KEY = 256
 
 
 class Outliner:
@@ -45,6 +48,7 @@ class Outliner:
         self._parameters = Parameters(schema)
         self._kept = kept
         self._room = _MOST_PARTS
+        self._keys_around = 0
         self.dropped: list[str] = []
         """The keywords that constrain the arguments, and are not in the outline."""
         outline = self._part(schema, ())
@@ -101,7 +105,11 @@ class Outliner:
         if not (named or required or takes_nothing(other)):
             return {"additionalProperties": self._part(other, above)}
         members = {**named, **{key: other for key in required if key not in named}}
+        if self._keys_around + len(members) > _MOST_KEYS or any(len(key) > _LONGEST_KEY for key in members):
+            return {"additionalProperties": self._drop("properties")}
+        self._keys_around += len(members)
         parts = {k: self._part(part, above) for k, part in members.items() if k in required or not takes_nothing(part)}
+        self._keys_around -= len(members)
         return {"properties": parts, "required": required, "additionalProperties": False}
 
     def _drop(self, keyword: str) -> Outline:

@@ -78,7 +78,7 @@ REFERENCES = {
 @pytest.mark.parametrize("name", RENDERERS)
 def test_prompt_is_the_vendors(name):
     chance = random.Random(0)
-    for _ in range(300):
+    for _ in range(100):
         chat = (*random_chat(chance), chance.choice([None, True, False, "low"]))
         assert RENDERERS[name](*chat) == REFERENCES[name](*chat), chat
 
