@@ -67,6 +67,11 @@ def test_calls_stand_among_content(reply, content, calls):
     assert (found.text, found.tool_calls) == (content, (F,) * calls)
 
 
+def test_a_whole_call_stands_if_its_closing_is_cut_off():
+    for length in range(CALL.index("}}") + 2, len(CALL)):
+        assert read(SYNTAX, expect(TOOLS), CALL[:length]) == Text(tool_calls=(F,))
+
+
 def test_some_models_call_from_their_thinking():
     syntax, expected = replace(SYNTAX, trims=True, calls_end_thinking=True), expect(TOOLS, think=True)
     assert read(syntax, expected, f"<think>a\n\n{CALL}") == Text(thinking="a", tool_calls=(F,))

@@ -105,7 +105,7 @@ def _think(request: Request, layout: Layout) -> Think:
         return True if request.think is None else request.think
     if request.think and not request.think_if_able:
         # Clients look for Ollama's "does not support thinking", and then ask again without.
-        raise InvalidRequestError('this model does not support thinking: its template has no tags for it; drop "think"')
+        raise InvalidRequestError("this model does not support thinking: its template has no tags for it; ask without")
     return None if request.think else request.think
 
 

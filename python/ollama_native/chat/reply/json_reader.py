@@ -67,7 +67,16 @@ class JsonReader(SteppedReader):
         if closings[:1] == ["]"] and (yield from self._phrase(",]")):
             closings = closings[1:]
         for closing in closings:
-            yield from self._phrase(closing)
+            if not (yield from self._phrase(closing)):
+                yield from self._cut_off(closing)
+
+    def _cut_off(self, closing: str) -> Steps[None]:
+        """Passes the start of a closing in which the reply ends."""
+        start = self._cursor.mark()
+        yield from self._cursor.skip()
+        yield from self._cursor.take([closing[:length] for length in range(1, len(closing))])
+        if (yield from self._cursor.peek()):
+            self._cursor.rewind(start)
 
     def _call(self) -> Steps[ToolCall | None]:
         """`None` if none starts here. Raises `ValueError` if it starts and then breaks."""
