@@ -60,6 +60,7 @@ FAMILIES = {
         "shared_expert_intermediate_size": WIDTH,
     },
 }
+OURS = {"Gemma3", "Qwen3Moe"}
 WEIGHT_ERRORS = {"F16": 0.001, "Q8_0": 0.008, "Q6_K": 0.02, "Q5_K_M": 0.04, "Q4_K_M": 0.075}
 """What rounding to each type, and the activations with it, does to one product of normal values, as a share of it."""
 GROWTH = 7
@@ -133,9 +134,14 @@ def families(tmp_path_factory):
     return saved
 
 
-@pytest.fixture(params=FAMILIES)
-def converted(request, families):
-    return families[request.param]
+@pytest.fixture
+def converted(family, families):
+    return families[family]
+
+
+def cases(*type_names):
+    """tests/formats checks the families that we convert ourselves unquantised."""
+    return [(family, name) for family in FAMILIES for name in type_names if name != "F16" or family not in OURS]
 
 
 def logits_in_runs(path, lengths):
@@ -149,7 +155,7 @@ def logits_in_runs(path, lengths):
     return np.array(rows)
 
 
-@pytest.mark.parametrize("type_name", WEIGHT_ERRORS)
+@pytest.mark.parametrize(("family", "type_name"), cases(*WEIGHT_ERRORS))
 def test_logits_match_those_of_transformers(converted, type_name, record_property):
     path = converted.at(type_name)
     assert type_name.removesuffix("_M") in {tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
@@ -161,7 +167,7 @@ def test_logits_match_those_of_transformers(converted, type_name, record_propert
 
 
 @pytest.mark.parametrize("sampling", SAMPLING, ids=str)
-@pytest.mark.parametrize("type_name", ["F16", "Q4_K_M"])
+@pytest.mark.parametrize(("family", "type_name"), cases("F16", "Q4_K_M"))
 def test_a_reply_is_the_same_cold_or_cached_alone_or_among_eight_drafted_or_not(
     converted, type_name, sampling, monkeypatch
 ):

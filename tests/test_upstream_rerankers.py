@@ -11,7 +11,7 @@ from tokenizers import processors
 
 from ollama_native import InvalidRequestError, Model, ModelFileError
 from tests.formats import vocabularies
-from tests.formats.test_families import DECODER, SIZES, saved
+from tests.formats.reference import DECODER, SIZES, saved
 from tests.test_upstream_models import CONVERT, unpack_converter
 
 QUERY, DOCUMENTS = "fix the pump", ["the sea gives the rain", "water rises", "a + b"]

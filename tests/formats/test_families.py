@@ -1,8 +1,5 @@
 """Each family, converted and run, against the tiny random model that transformers saved."""
 
-import copy
-import re
-
 import numpy as np
 import pytest
 import torch
@@ -10,37 +7,17 @@ import transformers
 
 from ollama_native import Model
 from tests.formats import vocabularies
-from tests.formats.checkpoints import VOCAB_SIZE, add_pooling, convert
+from tests.formats.checkpoints import add_pooling, convert
+from tests.formats.reference import DECODER, SIZES, saved
 
-SIZES = {
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_attention_heads": 4,
-    "num_hidden_layers": 2,
-    "max_position_embeddings": 256,
-    "vocab_size": VOCAB_SIZE,
-}
-DECODER = SIZES | {"num_key_value_heads": 2, "bos_token_id": 1, "eos_token_id": 2}
 STRETCHED = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 64}
-
-
-def saved(folder, model_class, settings, *, dtype=torch.float32, shard_size="1GB"):
-    torch.manual_seed(0)
-    model = model_class(model_class.config_class(**settings)).eval()
-    with torch.no_grad():
-        # The usual start, with unit norms and zero biases, would hide a swapped or missing tensor.
-        for name, parameter in model.named_parameters():
-            parameter.normal_(1 if re.search(r"(norm|ln_.)\.weight", name.lower()) else 0, 0.15)
-            parameter.copy_(parameter.to(dtype))
-    copy.deepcopy(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)
-    return model
 
 
 @pytest.mark.parametrize(
     ("family", "settings", "saving"),
     [
         ("Llama", {}, {}),
-        ("Llama", {"tie_word_embeddings": True, "head_dim": 32}, {"dtype": torch.bfloat16, "shard_size": "50KB"}),
+        ("Llama", {"tie_word_embeddings": True, "head_dim": 32}, {"dtype": torch.bfloat16, "max_shard_size": "50KB"}),
         ("Llama", {"attention_bias": True, "mlp_bias": True}, {"dtype": torch.float16}),
         ("Llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 4.0}}, {}),
         (

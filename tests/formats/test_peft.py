@@ -11,7 +11,7 @@ from ollama_native.store.creating import create
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.store import Store
 from tests.formats import vocabularies
-from tests.formats.test_families import DECODER, saved
+from tests.formats.reference import DECODER, saved
 from tests.models import TEXT_MODEL
 
 

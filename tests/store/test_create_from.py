@@ -21,6 +21,7 @@ from ollama_native.store.uploads import Upload
 from tests.formats.adapters import tiny_adapter
 from tests.formats.checkpoints import add_pooling, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
+from tests.formats.test_gemma import embedding_gemma
 from tests.store.stores import contents, write_model
 
 
@@ -173,6 +174,12 @@ def test_a_modelfile_gives_the_same_model_with_a_server_as_without(store, upload
         return spec.preset, store.describe("m").details, described
 
     assert facts(store) == facts(direct)
+
+
+def test_dense_layers_are_sent_with_their_checkpoint(store, upload, tmp_path):
+    embedding_gemma(tmp_path / "tiny")
+    JOB_ROUTES["create"]({"model": "m"} | request_body(Modelfile("./tiny", tmp_path), upload))(store, silent)
+    assert {"dense_2.weight", "dense_3.weight"} <= tensors_of(*store.resolve("m").weights).keys()
 
 
 def test_nothing_is_sent_if_a_file_is_cut(tmp_path):

@@ -18,6 +18,7 @@ from ollama_native.store.registry import downloads
 from ollama_native.store.store import Store
 from tests.formats.checkpoints import add_pooling, convert, edit_json, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
+from tests.formats.test_gemma import embedding_gemma, multimodal
 from tests.store import mock_hub
 from tests.store.mock_hub import oid
 from tests.store.stores import contents, write_model
@@ -79,6 +80,20 @@ def test_a_tag_picks_the_type(store, tiny, tag, stored):
 def test_embedding_models_default_to_f16(store, tiny):
     add_pooling(tiny, {"pooling_mode": "mean"})
     assert read_header(pull(TINY, store).weights[0]).file_type == "F16"
+
+
+def test_dense_layers_are_fetched_from_their_folders(store, hub):
+    embedding_gemma(folder := hub.root / "me/tiny")
+    tensors = tensors_of(*pull(TINY, store).weights)
+    assert "dense_3.weight" in tensors
+    assert tensors == tensors_of(convert(folder, "BF16"))
+
+
+def test_a_vision_tower_is_left_out_with_a_warning(store, hub):
+    multimodal(hub.root / "me/tiny")
+    events = []
+    assert not pull(f"{TINY}:Q4_0", store, events.append).projectors
+    assert sum(event.status.startswith("warning: the vision tower is left out") for event in events) == 1
 
 
 def test_weights_are_fetched_again_only_when_they_change(store, hub, tiny):
