@@ -72,10 +72,10 @@ def glm(folder):
     return model
 
 
-def gpt_oss(folder, *, truncate=True, adjust=None):
+def gpt_oss(folder, *, adjust=None, **yarn):
     vocabularies.byte_level(folder, "o200k")
     settings = {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": WINDOW, "head_dim": 32}
-    settings |= {"max_position_embeddings": 131072, "rope_parameters": _YARN | {"truncate": truncate}}
+    settings |= {"max_position_embeddings": 131072, "rope_parameters": _YARN | {"truncate": True} | yarn}
 
     def prepare(name, parameter):
         if name.endswith("sinks"):

@@ -102,6 +102,15 @@ def test_mxfp4_experts_pass_through_one_at_a_time(copy_of):
     assert peak < tensors["model.layers.0.mlp.experts.down_proj_blocks"].nbytes
 
 
+def test_gpt_oss_may_leave_the_bounds_of_yarn_unrounded(tmp_path):
+    """With a short original context, the bounds fall among frequencies that a few tokens already turn."""
+    reference = recent.gpt_oss(folder := tmp_path / "tiny", truncate=False, original_max_position_embeddings=512)
+    assert_same_logits(convert(folder), reference)
+    edit_json(folder / "config.json", rope_parameters=reference.config.rope_parameters | {"truncate": True})
+    with pytest.raises(AssertionError):
+        assert_same_logits(convert(folder), reference)
+
+
 def test_gpt_oss_as_published_ends_at_a_call_or_an_answer_but_not_between_messages(copy_of):
     folder = copy_of("gpt_oss")
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))

@@ -39,7 +39,7 @@ class GptOss(Decoder):
         self.experts = Experts(self, self.count("num_local_experts"), self.hidden_width)
         if self.quantization and (self.width % BLOCK_VALUES or self.hidden_width % BLOCK_VALUES):
             raise checkpoint.error(f"MXFP4 needs widths in config.json that are multiples of {BLOCK_VALUES}")
-        # llama.cpp rounds the bounds of YaRN's blend in every GGUF file of this family, whatever the file says.
+        # Only this family can leave the bounds of YaRN's blend unrounded, by a patch, so `Rope` would refuse it.
         self._truncates = bool(self.rope.settings.get("truncate", True))
         self.rope.settings = {**self.rope.settings, "truncate": True}
 
