@@ -16,7 +16,7 @@ from ollama_native.formats.stream import open_source
 
 _DESCRIPTION = re.compile(
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|chat_template|modules"
-    r"|sentence_bert_config|model\.safetensors\.index|\d+_\w+/config)\.json"
+    r"|(pre)?processor_config|sentence_bert_config|model\.safetensors\.index|\d+_\w+/config)\.json"
     r"|(chat_template|additional_chat_templates/\w+)\.jinja"
     r"|\d+_Dense/model\.safetensors"
 )
@@ -64,12 +64,22 @@ class Checkpoint:
             raise self.error("it has no config.json")
         return dict(self.json("config.json"))
 
+    @property
+    def architecture(self) -> Any:
+        return (self.config.get("architectures") or [self.config.get("model_type")])[0]
+
     @cached_property
     def text_config(self) -> dict[str, Any]:
         """The settings of the text model, which a multimodal checkpoint nests."""
         nested: dict[str, Any] = self.config.get("text_config") or {}
         tied = {"tie_word_embeddings": True} if self.config.get("tie_word_embeddings") else {}
         return self.config | nested | tied
+
+    @cached_property
+    def preprocessor(self) -> dict[str, Any]:
+        """How images are prepared. Since version 5, transformers nests this in the processor's file and prefers it."""
+        processor = self.json("processor_config.json")
+        return {**processor, **(processor.get("image_processor") or self.json("preprocessor_config.json"))}
 
     def text(self, name: str) -> str:
         try:

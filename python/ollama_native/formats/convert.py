@@ -3,24 +3,32 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
+from ollama_native.errors import ModelFileError
 from ollama_native.formats import encoding, ggml_types, gguf_writer, mxfp4
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families import family_of
-from ollama_native.formats.families.family import Floats, Packed, Rows, Stack, Weight
+from ollama_native.formats.families.family import Floats, Packed, Part, Rows, Stack, Weight
 from ollama_native.formats.gguf_file import TensorInfo
 from ollama_native.formats.safetensors_file import DTYPES, StoredTensor, read_tensors
 from ollama_native.formats.stream import Chunks, Stream
+from ollama_native.formats.towers import tower_of
+from ollama_native.formats.towers.tower import Tower
 from ollama_native.formats.vocabulary import convert_vocabulary
 
 # Half a megabyte of floats, so that the several passes of quantising stay in the second-level cache.
 _SLICE_VALUES = 1 << 17
 _QUANTIZATION_VERSION = 2
 _KEEP_MXFP4 = ("MXFP4_MOE", *ggml_types.ONE_PASS_TYPES)
-_VISION = re.compile(r"(vision_tower|multi_modal_projector|visual)\.")
+_VISION = re.compile(r"(model\.)?(vision_tower|vision_model|multi_modal_projector|connector|visual)\.")
+_TEXT_ONLY = "so the model will read text only"
+
+_Matched: TypeAlias = list[tuple[Weight, list[StoredTensor]]]
 
 
 class Converter:
@@ -30,7 +38,6 @@ class Converter:
         self._checkpoint = checkpoint
         with self._checkpoint.reading():
             self._family = family = family_of(checkpoint)
-            self._sees = "vision_config" in checkpoint.config
             metadata = {
                 "general.architecture": family.name,
                 "general.type": "model",
@@ -40,14 +47,26 @@ class Converter:
                 **convert_vocabulary(checkpoint, family.vocab_size),
             }
             self._metadata = {key: gguf_writer.encode(value) for key, value in metadata.items()}
+        self.warnings: list[str] = []
+        self._sees = "vision_config" in checkpoint.config
+        self._tower = self._checked_tower() if self._sees else None
+
+    def _checked_tower(self) -> tuple[Tower, dict[str, bytes]] | None:
+        """With its metadata. The text model is of use without it, so it is not refused for its tower's sake."""
+        checkpoint = replace(self._checkpoint, label=f"the vision tower of {self._checkpoint.label}")
+        try:
+            with checkpoint.reading():
+                if tower := tower_of(checkpoint, self._family):
+                    metadata = {"general.name": Path(self._checkpoint.label).name, **tower.metadata()}
+                    return tower, {key: gguf_writer.encode(value) for key, value in metadata.items()}
+            self.warnings.append(f"the vision tower is left out, {_TEXT_ONLY}")
+        except ModelFileError as error:
+            self.warnings.append(f"{error}; it is left out, {_TEXT_ONLY}")
+        return None
 
     @property
     def default_type(self) -> str:
         return "Q8_0" if self._family.pooling is None else self._family.embedding_type
-
-    @property
-    def warnings(self) -> list[str]:
-        return ["the vision tower is left out, so the model will read text only"] if self._sees else []
 
     def check_type(self, type_name: str) -> None:
         """llama.cpp does not quantise a tensor twice."""
@@ -62,25 +81,52 @@ class Converter:
 
     def convert(self, shards: Collection[Path], type_name: str | None) -> Stream:
         """The GGUF file, in one of `ggml_types.ONE_PASS_TYPES`. `None` keeps the checkpoint's own precision."""
-        stored = {
-            self._family.source_name(name): tensor for path in shards for name, tensor in read_tensors(path).items()
-        }
+        stored = self._stored(shards, self._family)
         if self._family.has_dense_layers:
             for folder, path in self._checkpoint.module_weights().items():
                 stored |= {f"{folder}/{name}": tensor for name, tensor in read_tensors(path).items()}
         with self._checkpoint.reading():
-            weights = self._match(stored)
-        if type_name is None:
-            dtypes = {tensor.dtype for weight, pieces in weights for tensor in pieces if _follows_type(weight)}
-            type_name = dtypes.pop() if len(dtypes) == 1 else "F32"
+            weights = self._match(self._family, stored)
+        type_name = type_name or _stored_type(weights)
+        file_type = "MXFP4_MOE" if self._family.quantization else type_name
+        return self._write(self._metadata, weights, type_name, file_type)
+
+    def projector(self, shards: Collection[Path], text_type: str | None = None) -> Stream | None:
+        """The vision tower as a GGUF file of its own, if there is one. It is never quantised.
+
+        A tower in a 16-bit type keeps it. Any other gets `text_type` if that is a type of floats, else F16.
+        """
+        if self._tower is None:
+            return None
+        tower, metadata = self._tower
+        stored = self._stored(shards, tower)
+        if not stored:  # Text-only fine-tunes often keep the config of their base.
+            self.warnings.append(f"the checkpoint has no weights for its vision tower, {_TEXT_ONLY}")
+            return None
+        with self._checkpoint.reading():
+            weights = self._match(tower, stored)
+        if (type_name := _stored_type(weights)) == "F32":
+            type_name = text_type if text_type in ggml_types.FLOATS else "F16"
+        return self._write(metadata, weights, type_name, type_name)
+
+    def _stored(self, shards: Collection[Path], part: Part) -> dict[str, StoredTensor]:
+        """Each tensor is either the tower's or the text model's."""
+        return {
+            part.source_name(name): tensor
+            for path in shards
+            for name, tensor in read_tensors(path).items()
+            if bool(self._sees and _VISION.match(name)) == isinstance(part, Tower)
+        }
+
+    def _write(self, metadata: Mapping[str, bytes], weights: _Matched, type_name: str, file_type: str) -> Stream:
         tensors = []
         for weight, pieces in weights:
             info = TensorInfo(weight.target, weight.shape[::-1], _tensor_type(weight, type_name))
             tensors.append((info, self._data(weight, pieces, info.type.name)))
-        file_type = gguf_writer.encode(ggml_types.FILE_TYPES["MXFP4_MOE" if self._family.quantization else type_name])
-        return gguf_writer.write({**self._metadata, "general.file_type": file_type}, tensors)
+        stated = {"general.file_type": gguf_writer.encode(ggml_types.FILE_TYPES[file_type])}
+        return gguf_writer.write({**metadata, **stated}, tensors)
 
-    def _match(self, stored: Mapping[str, StoredTensor]) -> list[tuple[Weight, list[StoredTensor]]]:
+    def _match(self, part: Part, stored: Mapping[str, StoredTensor]) -> _Matched:
         """Pair each weight with its tensors. One that is left over would be a part of the model silently lost."""
         unused = dict(stored)
 
@@ -88,8 +134,8 @@ class Converter:
             unused.pop(name, None)
             return self._checked(name, stored.get(name), shape, dtypes)
 
-        matched: list[tuple[Weight, list[StoredTensor]]] = []
-        for weight in self._family.weights():
+        matched: _Matched = []
+        for weight in part.weights():
             source = weight.source
             if isinstance(source, Stack):
                 count, rows, columns = weight.shape
@@ -112,8 +158,8 @@ class Converter:
             elif source in stored or not weight.optional:
                 matched.append((weight, [take(source, weight.shape[::-1] if weight.transposed else weight.shape)]))
         for name in unused:
-            if not re.fullmatch(self._family.ignored, name) and not (self._sees and _VISION.match(name)):
-                reason = f"tensor {name} has no place in a {self._family.name} model with this config.json"
+            if not re.fullmatch(part.ignored, name):
+                reason = f"tensor {name} has no place in a {part.name} model with this config.json"
                 raise self._checkpoint.error(reason)
         return matched
 
@@ -151,6 +197,12 @@ def _slices(weight: Weight, tensor: StoredTensor) -> Iterator[Floats]:
     for start in range(0, count, step):
         stop = min(start + step, count)
         yield tensor.rows(start, stop) if whole is None else whole[start:stop].copy()
+
+
+def _stored_type(weights: _Matched) -> str:
+    """The smallest type that loses nothing."""
+    dtypes = {tensor.dtype for weight, pieces in weights for tensor in pieces if _follows_type(weight)}
+    return dtypes.pop() if len(dtypes) == 1 else "F32"
 
 
 def _follows_type(weight: Weight) -> bool:

@@ -15,11 +15,13 @@ from ollama_native.formats.families.qwen3 import Qwen3
 from ollama_native.formats.families.qwen3_5 import Qwen35, Qwen35Moe
 from ollama_native.formats.families.qwen3_moe import Qwen3Moe
 from ollama_native.formats.families.qwen3_next import Qwen3Next
+from ollama_native.formats.families.smolvlm import SmolVlm
 
 _FAMILIES: tuple[type[Family], ...] = (
     Llama,
     Mistral,
     Mistral3,
+    SmolVlm,
     EmbeddingGemma,
     Gemma3,
     Qwen2,
@@ -36,8 +38,7 @@ _FAMILIES: tuple[type[Family], ...] = (
 
 
 def family_of(checkpoint: Checkpoint) -> Family:
-    config = checkpoint.config
-    stated = (config.get("architectures") or [config.get("model_type")])[0]
+    stated = checkpoint.architecture
     for family in _FAMILIES:
         if family.covers(checkpoint, stated):
             return family(checkpoint)

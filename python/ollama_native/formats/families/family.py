@@ -77,7 +77,9 @@ class Weight:
     """The checkpoint holds it column by column."""
 
 
-class Family(ABC):
+class Part(ABC):
+    """What becomes one GGUF file: a checkpoint's text model, or its vision tower."""
+
     name: ClassVar[str]
     """llama.cpp's name for the architecture."""
     architectures: ClassVar[tuple[str, ...]]
@@ -86,6 +88,35 @@ class Family(ABC):
     """A pattern for the checkpoint's tensors that inference does not need."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """What transformers assumes where config.json is silent."""
+
+    def __init__(self, checkpoint: Checkpoint, config: Mapping[str, Any]) -> None:
+        self.checkpoint = checkpoint
+        self.config = config
+
+    @abstractmethod
+    def weights(self) -> Iterator[Weight]: ...
+
+    @abstractmethod
+    def source_name(self, stored_name: str) -> str:
+        """The one spelling that `weights` and `ignored` use, of the several that checkpoints have."""
+
+    def setting(self, key: str, default: Any = None) -> Any:
+        value = self.config.get(key, self.defaults.get(key))
+        return default if value is None else value
+
+    def count(self, key: str, default: int | None = None) -> int:
+        value = self.setting(key, default)
+        if not isinstance(value, int) or not 0 < value < 2**31:
+            raise self.checkpoint.error(f"{key} in config.json must be a positive integer, not {value!r:.40}")
+        return value
+
+    def require(self, key: str, *supported: Any) -> None:
+        """Refuse a setting that llama.cpp would ignore, as the answers would be wrong without any error."""
+        if (value := self.setting(key, supported[0])) not in supported:
+            raise self.checkpoint.error(f"{key} {value!r:.40} in config.json is not supported")
+
+
+class Family(Part):
     has_dense_layers: ClassVar[bool] = False
     """It converts those that sentence-transformers puts after pooling."""
     embedding_type: ClassVar[str] = "F16"
@@ -98,7 +129,7 @@ class Family(ABC):
         return architecture == cls.name or architecture in cls.architectures
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
+        super().__init__(checkpoint, checkpoint.text_config)
         self.quantization = _quantization(checkpoint, self.quantizations)
         self.pooling = read_pooling(checkpoint, allow_dense=self.has_dense_layers)
         self.layers = self.count("num_hidden_layers")
@@ -121,28 +152,6 @@ class Family(ABC):
             "attention.head_count": self.heads,
             **pooling,
         }
-
-    @abstractmethod
-    def weights(self) -> Iterator[Weight]: ...
-
-    @abstractmethod
-    def source_name(self, stored_name: str) -> str:
-        """The one spelling that `weights` and `ignored` use, of the several that checkpoints have."""
-
-    def setting(self, key: str, default: Any = None) -> Any:
-        value = self.checkpoint.text_config.get(key, self.defaults.get(key))
-        return default if value is None else value
-
-    def count(self, key: str, default: int | None = None) -> int:
-        value = self.setting(key, default)
-        if not isinstance(value, int) or not 0 < value < 2**31:
-            raise self.checkpoint.error(f"{key} in config.json must be a positive integer, not {value!r:.40}")
-        return value
-
-    def require(self, key: str, *supported: Any) -> None:
-        """Refuse a setting that llama.cpp would ignore, as the answers would be wrong without any error."""
-        if (value := self.setting(key, supported[0])) not in supported:
-            raise self.checkpoint.error(f"{key} {value!r:.40} in config.json is not supported")
 
 
 def _quantization(checkpoint: Checkpoint, supported: Sequence[str]) -> str | None:

@@ -1,0 +1,42 @@
+"""SmolVLM and Idefics3: SigLIP over tiles of the image and an overview, with squares of patches joined into tokens."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from ollama_native.formats.checkpoint import Checkpoint
+from ollama_native.formats.families.family import Family, Weight
+from ollama_native.formats.families.smolvlm import SmolVlm
+from ollama_native.formats.gguf_writer import Value
+from ollama_native.formats.towers.siglip import Siglip
+
+_LANCZOS = 1
+
+
+class SmolVlmTower(Siglip):
+    name = "idefics3"
+    architectures = SmolVlm.architectures
+    prefix = "vision_model"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "hidden_size": 1152,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 16,
+        "image_size": 224,
+        "patch_size": 32,
+    }
+
+    def __init__(self, checkpoint: Checkpoint, text: Family) -> None:
+        super().__init__(checkpoint, text)
+        self.require_preprocessing("resample", _LANCZOS)
+        self.require_preprocessing("do_image_splitting", True)
+        self.require_preprocessing("max_image_size", {"longest_edge": self.image_size})
+        self.scale = int(checkpoint.config.get("scale_factor", 2))
+
+    def metadata(self) -> dict[str, Value]:
+        longest = int(self.preprocessing("size", {"longest_edge": 4 * self.image_size})["longest_edge"])
+        return super().metadata() | self.merging(self.scale) | {"clip.vision.preproc_image_size": longest}
+
+    def weights(self) -> Iterator[Weight]:
+        yield from super().weights()
+        shape = (self.text.width, self.width * self.scale**2)
+        yield Weight("mm.model.fc.weight", "connector.modality_projection.proj.weight", shape)
