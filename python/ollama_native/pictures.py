@@ -1,0 +1,196 @@
+"""From an image file to the pixels that a viewer would show."""
+
+import io
+import math
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import NamedTuple
+
+import numpy as np
+from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, ImageCms, ImageFile, WebPImagePlugin
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+
+from ollama_native.errors import InvalidRequestError
+
+MOST_PIXELS = 80_000_000
+"""Below the size at which Pillow warns."""
+MOST_JPEG_PIXELS = 256_000_000
+"""A baseline JPEG is scaled as it is read, so its size costs little memory."""
+LONGEST_SIDE = 65_535
+KEPT_PIXELS = 2048 * 2048
+MOST_ASPECT = 200
+"""Encoders round a thin side up to a whole patch, which would multiply their work beyond this."""
+
+# Not `Image.open`, which would try other formats and obey a limit that belongs to the host program.
+_READERS: dict[bytes, type[ImageFile.ImageFile]] = {
+    rb"\x89PNG": PngImageFile,
+    rb"\xff\xd8\xff": JpegImageFile,
+    rb"RIFF....WEBP": WebPImagePlugin.WebPImageFile,
+    rb"GIF8[79]a": GifImagePlugin.GifImageFile,
+    rb"BM.{13}\0\0\0": BmpImagePlugin.BmpImageFile,
+    rb"II[*+]\0|MM\0[*+]": TiffImageFile,
+}
+_OTHERS = {
+    rb"....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])": "AVIF images are not supported; convert it to PNG or JPEG",
+    rb"....ftyp(he[iv][cxms]|m[is]f1)": "HEIC images are not supported; convert it to PNG or JPEG",
+    rb"%PDF-": "a PDF is not an image; render its pages to PNG, or send its text",
+    rb"(\xef\xbb\xbf)?\s*(<[?!].*)?<svg": "SVG images are not supported; render it to PNG, or send its source as text",
+    rb"RIFF....WAVE": "this is WAV audio, which is not supported; send a transcript as text",
+    rb"\Z": "the data is empty; send the bytes of an image file",
+}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# A small file can unpack to hundreds of megabytes, so large images take turns.
+_LARGE = threading.Lock()
+
+
+class Picture(NamedTuple):
+    width: int
+    height: int
+    rgb: bytes
+    """Three bytes a pixel, in sRGB, row by row from the top."""
+
+
+def decode(data: bytes) -> Picture:
+    """The first frame, upright, on white, and of about `KEPT_PIXELS` at most. Raises `InvalidRequestError`."""
+    reader = _reader(data)
+    with _explained(f"the {reader.format} data"), reader(io.BytesIO(data)) as image:
+        _check_size(image)
+        image.draft(None, _fitted(*image.size))
+        with _LARGE if image.width * image.height > 4 * KEPT_PIXELS else nullcontext():
+            _rescale_clear_colour(image)
+            shown = _shown(image)
+    return Picture(*shown.size, shown.tobytes())
+
+
+def as_png(image: Image.Image) -> bytes:
+    """A file that decodes to what the caller's image shows, whatever its mode."""
+    file = io.BytesIO()
+    with _explained("the Pillow image"):
+        if not (image.width and image.height):
+            raise InvalidRequestError("the Pillow image has no pixels")
+        shown = _shown(image)
+        Image.frombytes("RGB", shown.size, shown.tobytes()).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _reader(data: bytes) -> type[ImageFile.ImageFile]:
+    head = data[:1024]
+    for signature, reader in _READERS.items():
+        if re.match(signature, head, re.DOTALL):
+            return reader
+    named = (fault for signature, fault in _OTHERS.items() if re.match(signature, head, re.DOTALL))
+    raise InvalidRequestError(next(named, "the data is not an image; send PNG, JPEG, WebP, GIF, BMP or TIFF"))
+
+
+@contextmanager
+def _explained(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidRequestError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning, MemoryError):
+        raise InvalidRequestError(f"{subject} has too many pixels; scale it down") from None
+    except Exception as error:  # Pillow's readers raise nearly every kind.
+        raise InvalidRequestError(
+            f"{subject} is cut short, damaged or of a rare kind ({error!s:.100}); save it again as PNG or JPEG"
+        ) from None
+
+
+def _check_size(image: Image.Image) -> None:
+    most = MOST_JPEG_PIXELS if image.format == "JPEG" and not image.info.get("progressive") else MOST_PIXELS
+    if image.width * image.height > most or max(image.size) > LONGEST_SIDE:
+        raise InvalidRequestError(
+            f"{image.width}x{image.height} is too many pixels: the limit is {most:,} in all and {LONGEST_SIDE:,} "
+            "a side; scale it down"
+        )
+
+
+def _fitted(width: int, height: int) -> tuple[int, int]:
+    least = math.ceil(max(width, height) / MOST_ASPECT)
+    width, height = max(width, least), max(height, least)
+    scale = min(math.sqrt(KEPT_PIXELS / (width * height)), 1)
+    least = math.ceil(int(max(width, height) * scale) / MOST_ASPECT)
+    return max(int(width * scale), least), max(int(height * scale), least)
+
+
+def _rescale_clear_colour(image: ImageFile.ImageFile) -> None:
+    """Pillow brings a PNG's samples to eight bits, but not the colour that stands for transparent."""
+    if image.format != "PNG" or (clear := image.info.get("transparency")) is None:
+        return
+    packing = image.tile[0].args
+    if packing == "RGB;16B":
+        image.info["transparency"] = tuple(sample >> 8 for sample in clear)
+    elif packing in ("L;2", "L;4") and clear <= (white := 3 if packing == "L;2" else 15):
+        image.info["transparency"] = clear * 255 // white
+
+
+def _shown(image: Image.Image) -> Image.Image:
+    # Before the orientation is read: loading a TIFF turns it and removes the tag.
+    image.load()
+    shown = _in_eight_bits(image).resize(_fitted(*image.size), Image.Resampling.LANCZOS, reducing_gap=3)
+    shown = _on_white(shown, image.info.get("icc_profile"))
+    # A viewer shows an image whose metadata is damaged.
+    with suppress(Exception):
+        if (turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+            return shown.transpose(turn)
+    return shown
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """As L, LA, RGB, RGBA or CMYK."""
+    if image.mode[0] in "IF":
+        return _deep_grey(image)
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "CMYK" if image.mode == "CMYK" else "RGB"
+    mode += "A" if image.has_transparency_data and mode != "CMYK" else ""
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    samples = np.asarray(image)
+    tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
+    finite = samples[np.isfinite(samples)] if image.mode == "F" else samples
+    black, white = float(finite.min(initial=0)), float(finite.max(initial=0))
+    # Only unsigned samples have a range of their own. Others keep the usual one, unless they go beyond it.
+    if image.mode.startswith("I;16"):
+        white = 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
+    elif not black:
+        white = next((usual for usual in ((1,) if image.mode == "F" else (255, 65535)) if white <= usual), white)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+        black, white = white, black
+    levels = samples.astype(np.float32)
+    levels *= 255 / (white - black)
+    levels += 0.5 - black * 255 / (white - black)
+    grey = Image.fromarray(np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).astype(np.uint8))
+    if (clear := image.info.get("transparency")) is not None:
+        grey.putalpha(Image.fromarray(samples != clear))
+    return grey
+
+
+def _on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if not image.mode.endswith("A"):
+        return _in_srgb(image, profile)
+    page = Image.new("RGB", image.size, "white")
+    page.paste(_in_srgb(image.convert(image.mode[:-1]), profile), mask=image.getchannel("A"))
+    return page
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """As in viewers, a profile that is damaged, or made for other channels, is ignored."""
+    if profile:
+        with suppress(ImageCms.PyCMSError, OSError, TypeError):
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if converted := ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB"):
+                return converted
+    return image.convert("RGB")
