@@ -7,6 +7,7 @@ STORE = ROOT / "build" / "test-store"
 
 TEXT_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDING_MODEL = "hf.co/sentence-transformers/all-MiniLM-L6-v2"
+VISION_MODEL = "hf.co/HuggingFaceTB/SmolVLM-256M-Instruct"
 RERANK_MODEL = "hf.co/cross-encoder/ms-marco-MiniLM-L6-v2"
 
 COUNT = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,"

@@ -47,11 +47,11 @@ class _Pull:
     def store(self, name: Name) -> None:
         parts = self._gguf_parts(name.chosen_tag)
         pulled = self._gguf(parts) if parts else self._converted(name.chosen_tag)
-        projector = gguf_choice.projector(self._files, parts[0].name if parts else "")
+        projector = None if pulled.projectors else gguf_choice.projector(self._files, parts[0].name if parts else "")
         projectors = self._projectors(self._files[projector]) if projector else []
         preset = self._preset()
         own_template = any(layer.media_type == media.TEMPLATE for layer in preset)
-        layers = [pulled.layer] if own_template else pulled.layers(self._draft)
+        layers = [pulled.layer, *pulled.projectors] if own_template else pulled.layers(self._draft)
         self._draft.commit(name, [*layers, *projectors, *preset], pulled.config(self._draft, projectors=projectors))
 
     def _gguf_parts(self, tag: str | None) -> list[RemoteFile]:
@@ -93,7 +93,7 @@ class _Pull:
             return known
         # Q8_0 from F32, at just over a quarter, is the least that a conversion writes.
         fetched = self._fetch(shards, spare=sum(shard.size for shard in shards) // 4)
-        return Weights(weights.convert(self._draft, converter, fetched, type_name), origin)
+        return weights.convert(self._draft, converter, fetched, type_name, origin)
 
     def _known(self, origin: str) -> Weights | None:
         return weights.made_from(self._draft, origin, filter(self._repository.is_named, self._draft.store.names()))

@@ -120,7 +120,7 @@ class _Importer:
         config = made.config(self._draft)
         if named := _NAMED_FORMATS.get(config["model_family"]):
             config |= {"renderer": named, "parser": named}
-        return Assembly([made.layer], config)
+        return Assembly([made.layer, *made.projectors], config)
 
     def inherited(self, name: str, type_name: str | None) -> Assembly:
         store = self._draft.store

@@ -1,4 +1,4 @@
-"""Makes the weights layer of a model from GGUF files or a checkpoint."""
+"""Makes the weights layer of a model from GGUF files, or from a checkpoint along with its projector."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import Header, read_header, read_parts
 from ollama_native.store import manifest as media
 from ollama_native.store import stand_in
+from ollama_native.store.contents import strings
 from ollama_native.store.draft import Draft, Report
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 ORIGIN = "ollama_native_origin"
 """A key of ours in the config, which Ollama ignores: the fingerprint of what the weights were made from."""
+_OWN_PROJECTORS = "ollama_native_projectors"
+"""The digests of those that were made with the weights. A model that inherits the config may have others."""
 
 _CONVERTER_VERSION = 1
 """Raise this when a fix changes what conversion writes, so that the next pull converts again."""
@@ -36,22 +39,27 @@ _TYPE_ALIASES = {"Q3_K": "Q3_K_M", "Q4_K": "Q4_K_M", "Q5_K": "Q5_K_M"}
 class Weights:
     layer: Layer
     origin: str = ""
+    projectors: tuple[Layer, ...] = ()
+    """Converted from the same checkpoint."""
 
     def layers(self, draft: Draft) -> list[Layer]:
         """Those of a model that has no template of its own."""
-        return [self.layer, *stand_in_layers(draft, self.layer)]
+        return [self.layer, *self.projectors, *stand_in_layers(draft, self.layer)]
 
     def config(self, draft: Draft, projectors: Sequence[Layer] = ()) -> dict[str, Any]:
         header = read_header(draft.path_of(self.layer))
         return {
             "model_format": "gguf",
             "model_family": header.architecture,
-            "model_families": list(dict.fromkeys([header.architecture, *families(draft, projectors)])),
+            "model_families": list(
+                dict.fromkeys([header.architecture, *families(draft, projectors or self.projectors)])
+            ),
             "model_type": units.count(header.parameters),
             "file_type": header.file_type,
             "architecture": "amd64",
             "os": "linux",
             ORIGIN: self.origin,
+            **({_OWN_PROJECTORS: [layer.digest for layer in self.projectors]} if self.projectors else {}),
         }
 
 
@@ -83,12 +91,16 @@ def made_from(draft: Draft, origin: str, names: Iterable[Name]) -> Weights | Non
     """
     store = draft.store
     for name in names:
-        with suppress(OSError, ValueError):
+        with suppress(KeyError, OSError, ValueError):
             manifest = Manifest.decode(store.manifest_path(name).read_bytes())
-            if store.json_object(manifest.config).get(ORIGIN) == origin:
-                (layer,) = manifest.of_type(media.MODEL)
-                if draft.keep(layer):
-                    return Weights(Layer(layer.media_type, layer.digest, layer.size), origin)
+            config = store.json_object(manifest.config)
+            if config.get(ORIGIN) == origin:
+                (model,) = manifest.of_type(media.MODEL)
+                present = {layer.digest: layer for layer in manifest.of_type(media.PROJECTOR)}
+                found = model, *(present[digest] for digest in strings(config.get(_OWN_PROJECTORS)))
+                if all(map(draft.keep, found)):
+                    model, *projectors = (Layer(layer.media_type, layer.digest, layer.size) for layer in found)
+                    return Weights(model, origin, tuple(projectors))
     return None
 
 
@@ -113,13 +125,19 @@ def from_checkpoint(draft: Draft, checkpoint: Checkpoint, type_name: str | None,
         return known
     converter = Converter(checkpoint)
     shards = [checkpoint.files[name] for name in converter.shards(checkpoint.files)]
-    return Weights(convert(draft, converter, shards, type_name or converter.default_type), origin)
+    return convert(draft, converter, shards, type_name or converter.default_type, origin)
 
 
-def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str) -> Layer:
+def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str, origin: str) -> Weights:
     converter.check_type(type_name)
+    tower = converter.projector(shards, type_name)
     for warning in converter.warnings:
         draft.report(Progress(f"warning: {warning}"))
+    projectors = (draft.add(media.PROJECTOR, tower, Progress("converting the vision tower")),) if tower else ()
+    return Weights(_text_weights(draft, converter, shards, type_name), origin, projectors)
+
+
+def _text_weights(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str) -> Layer:
     if type_name in ggml_types.ONE_PASS_TYPES:
         return draft.add(media.MODEL, converter.convert(shards, type_name), Progress(f"converting to {type_name}"))
     lossless = draft.save(converter.convert(shards, None), draft.new_path(), Progress("converting to GGUF"))
