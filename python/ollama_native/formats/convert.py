@@ -103,6 +103,7 @@ class Converter:
         if not stored:  # Text-only fine-tunes often keep the config of their base.
             self.warnings.append(f"the checkpoint has no weights for its vision tower, {_TEXT_ONLY}")
             return None
+        stored |= {name: each for name, each in self._stored(shards, self._family).items() if name in tower.borrowed}
         with self._checkpoint.reading():
             weights = self._match(tower, stored)
         if (type_name := _stored_type(weights)) == "F32":

@@ -3,11 +3,13 @@
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.family import Family
 from ollama_native.formats.towers.gemma3 import Gemma3Tower
+from ollama_native.formats.towers.pixtral import Pixtral
 from ollama_native.formats.towers.smolvlm import SmolVlmTower
 from ollama_native.formats.towers.tower import Tower
 
 _TOWERS: tuple[type[Tower], ...] = (
     Gemma3Tower,
+    Pixtral,
     SmolVlmTower,
 )
 

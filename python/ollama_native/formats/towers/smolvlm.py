@@ -10,6 +10,7 @@ from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.towers.siglip import Siglip
 
 _LANCZOS = 1
+_MAX_EDGE = 4096  # transformers scales anything larger down to this.
 
 
 class SmolVlmTower(Siglip):
@@ -28,13 +29,17 @@ class SmolVlmTower(Siglip):
     def __init__(self, checkpoint: Checkpoint, text: Family) -> None:
         super().__init__(checkpoint, text)
         self.require_preprocessing("resample", _LANCZOS)
-        self.require_preprocessing("do_image_splitting", True)
         self.require_preprocessing("max_image_size", {"longest_edge": self.image_size})
         self.scale = int(checkpoint.config.get("scale_factor", 2))
 
     def metadata(self) -> dict[str, Value]:
         longest = int(self.preprocessing("size", {"longest_edge": 4 * self.image_size})["longest_edge"])
-        return super().metadata() | self.merging(self.scale) | {"clip.vision.preproc_image_size": longest}
+        if not 0 < longest <= _MAX_EDGE:
+            raise self.checkpoint.error(f"longest_edge {longest} of its image processor is not from 1 to {_MAX_EDGE}")
+        values = super().metadata() | self.merging(self.scale) | {"clip.vision.preproc_image_size": longest}
+        return (
+            values if self.preprocessing("do_image_splitting", True) else values | {"clip.vision.preproc_max_tiles": 1}
+        )
 
     def weights(self) -> Iterator[Weight]:
         yield from super().weights()

@@ -18,6 +18,8 @@ class Tower(Part):
     ignored = "(?!)"
     size_keys: ClassVar[tuple[str, str]] = ("num_hidden_layers", "num_attention_heads")
     """What `vision_config` calls the numbers of layers and of heads."""
+    borrowed: ClassVar[tuple[str, ...]] = ()
+    """Tensors of the text model that it needs too."""
     preprocessor_defaults: ClassVar[Mapping[str, Any]] = {"image_mean": 0.5, "image_std": 0.5}
     """What the image processor assumes where its file is silent or absent."""
 
