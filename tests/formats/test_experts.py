@@ -1,39 +1,27 @@
-"""Qwen3-MoE against transformers, and the stacking of experts."""
+"""The stacking of Qwen3-MoE's experts."""
 
 import tracemalloc
 
 import pytest
-import transformers
 from safetensors.numpy import load_file
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats import convert as conversion
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.native import core
-from tests.formats import vocabularies
+from tests.families.makers.qwen import qwen3_moe
 from tests.formats.checkpoints import convert, edit_json, edit_tensors
 from tests.formats.ggufs import tensors_of
-from tests.formats.reference import DECODER, assert_same_logits, saved
-
-EXPERTS = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
 
 
-def qwen3_moe(folder, settings=None, **saving):
-    vocabularies.byte_level(folder)
-    return saved(folder, transformers.Qwen3MoeForCausalLM, DECODER | EXPERTS | (settings or {}), **saving)
-
-
-def test_qwen3_moe(tmp_path, record_property):
-    reference = qwen3_moe(tmp_path / "tiny", {"head_dim": 32}, max_shard_size="200KB")
-    record_property("error", assert_same_logits(convert(tmp_path / "tiny"), reference))
-
-
-def test_fused_experts_convert_as_separate_ones_do(tmp_path, monkeypatch):
+def test_fused_or_sharded_experts_convert_as_separate_ones_do(tmp_path, monkeypatch):
     qwen3_moe(separate := tmp_path / "separate")
+    qwen3_moe(sharded := tmp_path / "sharded", max_shard_size="200KB")
     qwen3_moe(fused := tmp_path / "fused", save_original_format=False)
     assert "model.layers.0.mlp.experts.11.up_proj.weight" in load_file(separate / "model.safetensors")
     assert "model.layers.0.mlp.experts.gate_up_proj" in load_file(fused / "model.safetensors")
     expected = tensors_of(convert(separate, "Q8_0"))
+    assert tensors_of(convert(sharded, "Q8_0")) == expected
     monkeypatch.setattr(conversion, "_SLICE_VALUES", 1000)
     assert tensors_of(convert(fused, "Q8_0")) == expected
 

@@ -1,16 +1,18 @@
-"""Mistral and Mistral 3 against transformers."""
+"""Mistral 3 against transformers, and Mistral's sliding window."""
 
 import pytest
 import transformers
 
 from ollama_native import Model
 from ollama_native.errors import InvalidRequestError
+from tests.families.compare import assert_same_logits
+from tests.families.makers.others import MISTRAL
+from tests.families.oracle import Oracle
 from tests.formats import vocabularies
 from tests.formats.checkpoints import convert
-from tests.formats.reference import DECODER, assert_same_logits, saved
+from tests.formats.reference import saved
 
 PIXTRAL = {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-MISTRAL = DECODER | {"head_dim": 32, "sliding_window": None}
 STRETCHED = {
     "rope_type": "yarn",
     "rope_theta": 500.0,
@@ -22,12 +24,6 @@ STRETCHED = {
 }
 
 
-def test_mistral(tmp_path, record_property):
-    reference = saved(folder := tmp_path / "tiny", transformers.MistralForCausalLM, MISTRAL)
-    vocabularies.sentencepiece_style(folder)
-    record_property("error", assert_same_logits(convert(folder), reference))
-
-
 @pytest.mark.parametrize(
     ("text", "tied"),
     [({"model_type": "mistral"}, False), ({"model_type": "ministral3", "rope_parameters": STRETCHED}, True)],
@@ -37,7 +33,7 @@ def test_the_text_tower_of_mistral3(tmp_path, text, tied, record_property):
     settings = {"text_config": MISTRAL | text, "vision_config": vision, "tie_word_embeddings": tied}
     reference = saved(folder := tmp_path / "tiny", transformers.Mistral3ForConditionalGeneration, settings)
     vocabularies.byte_level(folder, "tekken", wrap="<s> $A")
-    record_property("error", assert_same_logits(convert(folder), reference))
+    record_property("error", assert_same_logits(convert(folder), Oracle(folder, reference)))
 
 
 def test_the_context_ends_where_a_window_would_slide(tmp_path):

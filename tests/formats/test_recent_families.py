@@ -1,4 +1,4 @@
-"""Qwen3-Next, Qwen3.5, gpt-oss and GLM-4.7 Flash, converted and run, against transformers."""
+"""Qwen3-Next, Qwen3.5, gpt-oss and GLM-4.7 Flash: quantising, MXFP4 and refusals."""
 
 import json
 import shutil
@@ -7,7 +7,6 @@ import tracemalloc
 import gguf
 import numpy as np
 import pytest
-import torch
 from tokenizers import Tokenizer
 
 from ollama_native.errors import ModelFileError
@@ -15,46 +14,34 @@ from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.convert import Converter
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.native import core
-from tests.formats import recent
+from tests.families import tiny
+from tests.families.compare import assert_same_logits
+from tests.families.makers.others import gpt_oss
+from tests.families.oracle import Oracle
 from tests.formats.checkpoints import convert, edit_json, edit_tensors
 from tests.formats.ggufs import tensors_of
-from tests.formats.reference import assert_same_logits, errors
+from tests.formats.reference import errors
 
-FAMILIES = ["qwen3_next", "qwen3_5", "qwen3_5_moe", "gpt_oss", "glm"]
-
-
-@pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    """Each family's folder and its model in transformers."""
-    folders = {family: tmp_path_factory.mktemp(family) / "tiny" for family in FAMILIES}
-    return {family: (folder, getattr(recent, family)(folder)) for family, folder in folders.items()}
+FAMILIES = ["qwen3_next", "qwen3_5_text", "qwen3_5_moe", "gpt_oss", "glm4_moe_lite"]
 
 
 @pytest.fixture
-def copy_of(made, tmp_path):
-    return lambda family: shutil.copytree(made[family][0], tmp_path / family)
+def copy_of(tmp_path):
+    return lambda family: shutil.copytree(tiny.checkpoint(family), tmp_path / family)
 
 
-def typical_error(path, reference):
+def typical_error(path, oracle):
     """Not the worst, since rounding sends a few tokens to another expert."""
     tokens, batch = list(range(100, 160)), core.Batch()
     batch.add(0, tokens, 0, len(tokens))
     context = core.Context(core.Model([path]), n_ctx=64, n_batch=64, n_seq=1, n_outputs=64, threads=1)
     assert context.process(batch)
-    with torch.no_grad():
-        expected = reference(torch.tensor([tokens]), use_cache=False).logits[0].numpy()
-    return np.median(errors([context.logits(row) for row in range(len(tokens))], expected))
+    return np.median(errors([context.logits(row) for row in range(len(tokens))], oracle.logits(tokens)))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_logits_are_those_of_transformers(made, family):
-    folder, reference = made[family]
-    assert_same_logits(convert(folder), reference)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_quantising_spares_what_llama_cpp_spares(made, family, tmp_path):
-    folder, _ = made[family]
+def test_quantising_spares_what_llama_cpp_spares(copy_of, family, tmp_path):
+    folder = copy_of(family)
     core.quantize(convert(folder), theirs := tmp_path / "theirs.gguf", "Q8_0", 1)
     ours = convert(folder, "Q8_0")
     assert tensors_of(ours) == tensors_of(theirs)
@@ -63,8 +50,8 @@ def test_quantising_spares_what_llama_cpp_spares(made, family, tmp_path):
     assert {kind for name, kind in types.items() if any(part in f"{name}." for part in delicate)} == {"F32"}
 
 
-def test_mxfp4_experts_keep_every_value(tmp_path):
-    reference = recent.gpt_oss_in_mxfp4(packed := tmp_path / "packed", unpacked := tmp_path / "unpacked")
+def test_mxfp4_experts_keep_every_value(copy_of):
+    packed, unpacked = copy_of("gpt_oss_mxfp4"), tiny.checkpoint("gpt_oss_mxfp4").with_name("unpacked")
     expected = {tensor.name: tensor.data for tensor in gguf.GGUFReader(convert(unpacked)).tensors}
     tensors = gguf.GGUFReader(convert(packed)).tensors
     assert [tensor.name for tensor in tensors] == list(expected)
@@ -74,7 +61,7 @@ def test_mxfp4_experts_keep_every_value(tmp_path):
     usual = convert(packed, "Q8_0")
     assert read_header(usual).file_type == "MXFP4_MOE"
     # Rounding to Q8_0 moves a product by 0.8%, and the errors of 15 products add in quadrature.
-    assert typical_error(usual, reference) < 0.008 * 15**0.5
+    assert typical_error(usual, tiny.oracle("gpt_oss_mxfp4")) < 0.008 * 15**0.5
 
 
 def test_mxfp4_experts_pass_through_one_at_a_time(copy_of):
@@ -104,11 +91,11 @@ def test_mxfp4_experts_pass_through_one_at_a_time(copy_of):
 
 def test_gpt_oss_may_leave_the_bounds_of_yarn_unrounded(tmp_path):
     """With a short original context, the bounds fall among frequencies that a few tokens already turn."""
-    reference = recent.gpt_oss(folder := tmp_path / "tiny", truncate=False, original_max_position_embeddings=512)
-    assert_same_logits(convert(folder), reference)
-    edit_json(folder / "config.json", rope_parameters=reference.config.rope_parameters | {"truncate": True})
-    with pytest.raises(AssertionError):
-        assert_same_logits(convert(folder), reference)
+    reference = gpt_oss(folder := tmp_path / "tiny", truncate=False, original_max_position_embeddings=512)
+    assert_same_logits(convert(folder), Oracle(folder, reference))
+    edit_json(folder / "config.json", rope_scaling=reference.config.rope_parameters | {"truncate": True})
+    with pytest.raises(AssertionError, match="logits are off"):
+        assert_same_logits(convert(folder), Oracle(folder, reference))
 
 
 def test_gpt_oss_as_published_ends_at_a_call_or_an_answer_but_not_between_messages(copy_of):
@@ -135,12 +122,12 @@ def test_gpt_oss_as_published_ends_at_a_call_or_an_answer_but_not_between_messag
         ("qwen3_next", {"mlp_only_layers": [0]}),
         ("qwen3_next", {"norm_topk_prob": False}),
         ("qwen3_next", {"partial_rotary_factor": 2}),
-        ("qwen3_5", {"rope_parameters": {"mrope_section": [8, 0, 0]}}),
+        ("qwen3_5_text", {"rope_parameters": {"mrope_section": [8, 0, 0]}}),
         ("gpt_oss", {"swiglu_limit": 10}),
         ("gpt_oss", {"layer_types": ["full_attention"] * 2}),
-        ("glm", {"rope_interleave": False}),
-        ("glm", {"n_group": 2}),
-        ("glm", {"mlp_layer_types": ["sparse", "dense"]}),
+        ("glm4_moe_lite", {"rope_interleave": False}),
+        ("glm4_moe_lite", {"n_group": 2}),
+        ("glm4_moe_lite", {"mlp_layer_types": ["sparse", "dense"]}),
     ],
     ids=json.dumps,
 )
@@ -155,9 +142,9 @@ def test_a_setting_that_llama_cpp_cannot_follow_is_refused_by_name(copy_of, fami
     ("family", "changes", "message"),
     [
         ("gpt_oss", {"quantization_config": {"quant_method": "bitsandbytes"}}, "already quantised"),
-        ("glm", {"quantization_config": {"quant_method": "mxfp4"}}, "already quantised"),
+        ("glm4_moe_lite", {"quantization_config": {"quant_method": "mxfp4"}}, "already quantised"),
         ("gpt_oss", {"quantization_config": {"quant_method": "mxfp4"}}, "gate_up_proj_blocks is missing"),
-        ("glm", {"num_nextn_predict_layers": 0}, "layers.2.eh_proj.weight has no place"),
+        ("glm4_moe_lite", {"num_nextn_predict_layers": 0}, "layers.2.eh_proj.weight has no place"),
         ("qwen3_next", {"num_hidden_layers": 10**9}, "runs at most 512"),
         ("qwen3_next", {"linear_num_value_heads": 4}, "in_proj_qkvz.weight has shape"),
     ],

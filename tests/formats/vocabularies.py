@@ -73,7 +73,8 @@ def gemma_style(folder, *, wrap="<s> $A"):
     tokenizer.normalizer = normalizers.Replace(" ", "▁")
     tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("\n\n", "\n\n\n", "  ", "   ", "<b>")])
-    tokenizer.add_special_tokens(["<end_of_turn>", *(f"<unused{n}>" for n in range(30)), "<image_soft_token>"])
+    marks = ["<end_of_turn>", "<start_of_turn>", "<start_of_image>", "<end_of_image>"]
+    tokenizer.add_special_tokens([*marks, *(f"<unused{n}>" for n in range(20)), "<image_soft_token>"])
     return _save(folder, tokenizer, wrap)
 
 

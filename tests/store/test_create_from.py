@@ -18,10 +18,10 @@ from ollama_native.store.recipe import Recipe
 from ollama_native.store.sending import request_body
 from ollama_native.store.store import Store
 from ollama_native.store.uploads import Upload
+from tests.families.makers.gemma import embedding_gemma
 from tests.formats.adapters import tiny_adapter
 from tests.formats.checkpoints import add_pooling, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
-from tests.formats.test_gemma import embedding_gemma
 from tests.store.stores import contents, write_model
 
 

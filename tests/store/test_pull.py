@@ -16,9 +16,9 @@ from ollama_native.store import manifest as media
 from ollama_native.store.locating import locate
 from ollama_native.store.registry import downloads
 from ollama_native.store.store import Store
+from tests.families.makers.gemma import embedding_gemma, gemma3
 from tests.formats.checkpoints import add_pooling, convert, edit_json, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
-from tests.formats.test_gemma import embedding_gemma, multimodal
 from tests.store import mock_hub
 from tests.store.mock_hub import oid
 from tests.store.stores import contents, write_model
@@ -90,7 +90,7 @@ def test_dense_layers_are_fetched_from_their_folders(store, hub):
 
 
 def test_a_vision_tower_is_left_out_with_a_warning(store, hub):
-    multimodal(hub.root / "me/tiny")
+    gemma3(hub.root / "me/tiny")
     events = []
     assert not pull(f"{TINY}:Q4_0", store, events.append).projectors
     assert sum(event.status.startswith("warning: the vision tower is left out") for event in events) == 1

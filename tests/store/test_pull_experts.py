@@ -4,14 +4,14 @@ import pytest
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats.gguf_file import read_header
-from tests.formats import recent
+from tests.families.makers.others import gpt_oss_mxfp4
 from tests.formats.checkpoints import convert
 from tests.formats.ggufs import tensors_of
 from tests.store.test_pull import TINY, pull, weights_downloaded
 
 
-def test_mxfp4_experts_are_kept_or_the_tag_is_refused_before_the_download(store, hub, tmp_path):
-    recent.gpt_oss_in_mxfp4(folder := hub.root / "me/tiny", tmp_path / "unpacked")
+def test_mxfp4_experts_are_kept_or_the_tag_is_refused_before_the_download(store, hub):
+    gpt_oss_mxfp4(folder := hub.root / "me/tiny")
     with pytest.raises(ModelFileError, match=r"Q4_K_M would round them again.*MXFP4_MOE"):
         pull(f"{TINY}:Q4_K_M", store)
     assert not weights_downloaded(hub)
