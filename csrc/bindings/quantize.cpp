@@ -70,9 +70,25 @@ void quantize(const std::filesystem::path& source, const std::filesystem::path& 
     }
 }
 
+Array<float> dequantize(int type_number, const py::bytes& data) {
+    check_range("type_number", type_number, 0, GGML_TYPE_COUNT - 1);
+    const ggml_type_traits& type = *ggml_get_type_traits(static_cast<ggml_type>(type_number));
+    const std::string_view bytes = data;
+    if (!type.is_quantized || !type.to_float) {
+        throw std::invalid_argument("type " + std::to_string(type_number) + " is not a quantised type of weights");
+    }
+    if (bytes.size() % type.type_size != 0) {
+        throw std::invalid_argument("the data is not whole blocks of " + std::string(type.type_name));
+    }
+    Array<float> values(static_cast<py::ssize_t>(bytes.size() / type.type_size * type.blck_size));
+    type.to_float(bytes.data(), values.mutable_data(), values.size());
+    return values;
+}
+
 }  // namespace
 
 void bind_quantize(py::module_& module) {
+    module.def("dequantize", dequantize, "type_number"_a, "data"_a, "The values of blocks of a quantised ggml type.");
     module.def("quantization_types", type_names);
     module.def("quantize", quantize, "source"_a, "target"_a, "type_name"_a, "n_threads"_a = 0, py::kw_only(),
                "pure"_a = false, "requantize"_a = false, WithoutGil(),

@@ -12,6 +12,8 @@ MODELS_PER_DEVICE = 3
 CACHE_TYPES = ("f16", "q8_0", "q4_0")
 DEFAULT_MAX_BODY_BYTES = 32 * 2**20
 PROMPT_CACHE = "OLLAMA_NATIVE_PROMPT_CACHE"
+IMAGE_CACHE = "OLLAMA_NATIVE_IMAGE_CACHE"
+DEFAULT_IMAGE_CACHE_BYTES = 256_000_000
 
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i?))?(?-i:B)?", re.ASCII | re.IGNORECASE)
 
@@ -42,6 +44,11 @@ def size_bytes(value: str) -> float | None:
 
 def models_dir() -> Path:
     return Path(text("OLLAMA_MODELS") or "~/.ollama/models").expanduser()
+
+
+def cache_dir() -> Path:
+    """For what cannot be written to the store."""
+    return Path(os.path.expanduser(text("XDG_CACHE_HOME") or "~/.cache"), "ollama-native")
 
 
 def context_length() -> int:
@@ -83,6 +90,14 @@ def prompt_cache_bytes() -> int:
     value = text(PROMPT_CACHE)
     if (size := size_bytes(value) if flag(PROMPT_CACHE) else 0) is None or 0 < size < 1000:
         raise InvalidRequestError(f"{PROMPT_CACHE} is {value!r:.40}; give a size, as in 500MB or 8GiB, or 0 for none")
+    return int(size)
+
+
+def image_cache_bytes() -> int:
+    """The most that one model keeps of encoded images. An unreadable size is an error."""
+    value = text(IMAGE_CACHE)
+    if (size := size_bytes(value) if value else DEFAULT_IMAGE_CACHE_BYTES) is None or 0 < size < 1000:
+        raise InvalidRequestError(f"{IMAGE_CACHE} is {value!r:.40}; give a size, as in 500MB or 2GiB, or 0 for none")
     return int(size)
 
 

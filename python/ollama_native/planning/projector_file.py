@@ -1,9 +1,40 @@
 """Finds the file that holds a model's image encoder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from ollama_native.errors import ModelFileError
+from ollama_native.formats.gguf_file import Header, read_header
+from ollama_native.formats.library import projector
+from ollama_native.formats.stream import Stream
 from ollama_native.request import ModelSpec
+from ollama_native.store.derived_files import derived_file
 
 
-def projector_file(spec: ModelSpec) -> Path | None:
-    return spec.projectors[0] if spec.projectors else None
+def projector_file(spec: ModelSpec, headers: Sequence[Header] | None = None) -> Path | None:
+    """The file for mtmd, or `None` if the model has no image encoder. `headers` are those of its weights.
+
+    The first projector that sees images counts, and after those an encoder among the weights. Raises `ModelFileError`
+    if that encoder cannot be run, which need not keep the model from reading text.
+    """
+    for path in spec.projectors:
+        if projector.has_tower(parts := [read_header(path)]):
+            return path if projector.is_ready(parts[0]) else _derived(spec, parts)
+    headers = headers or [read_header(path) for path in spec.weights]
+    return _derived(spec, headers) if projector.has_tower(headers) else None
+
+
+def _derived(spec: ModelSpec, parts: Sequence[Header]) -> Path:
+    paths = [part.path for part in parts]
+
+    def translate() -> Stream:
+        try:
+            # Read again, since the files may have been replaced before their stamp was taken.
+            return projector.translate([read_header(path) for path in paths])
+        except ModelFileError as error:
+            raise ModelFileError(
+                f"the image encoder of {spec.name} cannot be run: {error}; "
+                "use a GGUF that was made for llama.cpp, with its mmproj file, as in hf.co/OWNER/NAME-GGUF"
+            ) from None
+
+    return derived_file(paths, "projector", translate, projector.REVISION)

@@ -17,18 +17,27 @@ from ollama_native.store.manifest import Layer
 if TYPE_CHECKING:
     from ollama_native.store.store import Store
 
+FOLDER = "derived"
+
 
 def remembered(store: Store, layer: Layer, kind: str, learn: Callable[..., Any], *arguments: Hashable) -> Any:
     """`learn(*arguments)` as JSON, kept for as long as the blob. `kind` must change whenever the answer would."""
-    path = store.own / "derived" / f"{layer.file_name}.{kind}-{__version__}.json"
+    path = store.own / FOLDER / f"{layer.file_name}.{kind}-{__version__}.json"
     return json.loads(_text(path, store.blobs, learn, arguments))
 
 
 def forget_removed(store: Store) -> None:
     """Ollama may have removed blobs too, so every entry is checked."""
-    for path in store.own.glob("derived/sha256-*"):
+    for path in store.own.glob(f"{FOLDER}/sha256-*"):
         if not (store.blobs / path.name.partition(".")[0]).exists():
             path.unlink(missing_ok=True)
+
+
+def may_create(folder: Path, blobs: Path) -> bool:
+    """A mere `sudo ... list` must not leave folders that the store's owner cannot write."""
+    if not hasattr(os, "geteuid") or folder.parent.exists() or not blobs.exists():
+        return True
+    return os.geteuid() == blobs.stat().st_uid
 
 
 @lru_cache(maxsize=512)  # All that a server has when the store is read-only.
@@ -44,8 +53,7 @@ def _text(path: Path, blobs: Path, learn: Callable[..., Any], arguments: tuple[H
 
 
 def _save(path: Path, text: bytes, blobs: Path) -> None:
-    # A mere `sudo ... list` must not leave folders that the store's owner cannot write.
-    if hasattr(os, "geteuid") and os.geteuid() != blobs.stat().st_uid and not path.parent.parent.exists():
+    if not may_create(path.parent, blobs):
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     pending = path.with_suffix(f".{uuid.uuid4().hex}")

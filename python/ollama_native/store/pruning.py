@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ollama_native import settings
-from ollama_native.store import derived
+from ollama_native.store import derived, derived_files
 from ollama_native.store.manifest import DIGEST, Layer, Manifest
 from ollama_native.store.store import Store
 from ollama_native.store.workspace import sweep
@@ -63,6 +63,7 @@ def prune(store: Store, layers: Iterable[Layer]) -> None:
         for name in left:
             _note(store, _POSTPONED, name)
         derived.forget_removed(store)
+        derived_files.forget_removed(store)
 
 
 def _remove(store: Store, names: set[str], held: set[str]) -> list[str]:

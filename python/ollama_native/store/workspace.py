@@ -24,7 +24,7 @@ def lock(store: Store, key: str = "store") -> "BaseFileLock":
     """The default lock covers every change to manifests and blobs. It is held for renames, never for copying."""
     folder = store.own / "locks"
     folder.mkdir(parents=True, exist_ok=True)
-    return _file_lock(folder / key)
+    return file_lock(folder / key)
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def workspace(store: Store) -> Iterator[Path]:
             store.blobs.mkdir(exist_ok=True)
             folder.mkdir(parents=True)
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            stack.enter_context(_file_lock(folder / _ALIVE))
+            stack.enter_context(file_lock(folder / _ALIVE))
         yield folder
 
 
@@ -48,7 +48,7 @@ def sweep(store: Store) -> list[Path]:
     # Version 0.1 worked inside `blobs`.
     for folder in [*store.own.glob("work/*"), *store.blobs.glob("draft-*")]:
         try:
-            with _file_lock(folder / _ALIVE).acquire(timeout=0):
+            with file_lock(folder / _ALIVE).acquire(timeout=0):
                 pass
             shutil.rmtree(folder, ignore_errors=True)
         except OSError:  # Which includes the timeout of a lock that is held.
@@ -106,7 +106,7 @@ def no_room(store: Store, detail: str = "") -> Error:
     return Error(f"not enough disk space in {store.root}{detail}; free some, or set OLLAMA_MODELS to another disk")
 
 
-def _file_lock(path: Path) -> "BaseFileLock":
+def file_lock(path: Path) -> "BaseFileLock":
     import filelock
 
     # A server starts an upload on one thread and ends it on another.
