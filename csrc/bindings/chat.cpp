@@ -100,6 +100,14 @@ class ChatTemplate {
     static common_chat_templates_inputs read(const std::string& messages, const std::string& tools, bool thinking) {
         common_chat_templates_inputs inputs;
         inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(messages));
+        // Upstream reads no part of the type that vendors' templates look for, and would join these into the text.
+        for (auto& message : inputs.messages) {
+            for (auto& part : message.content_parts) {
+                if (part.type == "media_marker") {
+                    part.type = "image";
+                }
+            }
+        }
         inputs.tools = common_chat_tools_parse_oaicompat(common_json::parse(tools));
         inputs.enable_thinking = thinking;
         return inputs;

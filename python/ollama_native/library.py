@@ -32,6 +32,7 @@ from ollama_native.store.locating import locate
 from ollama_native.store.store import Store
 from ollama_native.streams import drain, events
 from ollama_native.tools import check_choice, check_tools
+from ollama_native.wire.images import read_images
 from ollama_native.wire.messages import assistant_message, read_message
 
 if TYPE_CHECKING:
@@ -126,10 +127,12 @@ class Model:
     def generate(self, prompt: Any, *, stream: bool = False, **options: Any) -> Reply | Stream | list[Reply]:
         """Answer a prompt, or a list of them, which is batched and comes back in order.
 
-        Besides Ollama's options it takes `raw`, `system`, `template`, `suffix`, `think`, `think_budget`, `format`,
-        `truncate`, `shift` and `top_logprobs`. Closing a stream cancels its request.
+        Besides Ollama's options it takes `images` (paths, bytes or Pillow images, shown with each prompt), `raw`,
+        `system`, `template`, `suffix`, `think`, `think_budget`, `format`, `truncate`, `shift` and `top_logprobs`.
+        Closing a stream cancels its request.
         """
-        request = self._request(options, _PROMPT_FIELDS)
+        images = read_images(options.pop("images", None))
+        request = replace(self._request(options, _PROMPT_FIELDS), images=images)
         if isinstance(prompt, str):
             return self._reply(replace(request, prompt=prompt), stream=stream)
         if stream:
@@ -148,6 +151,7 @@ class Model:
     def chat(self, messages: Messages, *, stream: bool = False, **options: Any) -> Reply | Stream:
         """Answer a conversation of `{"role": ..., "content": ...}`. A last message of the assistant is continued.
 
+        A message may have `images`: paths, bytes or Pillow images.
         Besides Ollama's options it takes `tools` (schemas or functions, which it never runs), `tool_choice`,
         `parallel_tool_calls`, `think`, `think_budget`, `format`, `truncate`, `shift` and `top_logprobs`.
         """

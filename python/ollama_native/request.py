@@ -46,6 +46,8 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_name: str = ""
     tool_call_id: str = ""
+    image_offsets: tuple[int, ...] = ()
+    """Where in `content` each image stands, from a dialect that has parts. If empty, tags in it say where."""
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,10 @@ class Tokenizer:
         self.prefix, self.suffix = wrapped[:start], wrapped[start + len(bare) :]
 
     def encode(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
-        """`encode_bare`, with the tokens that the model puts around a text. A written BOS is not doubled."""
-        tokens = self.encode_bare(pieces)
+        return self.wrap(self.encode_bare(pieces))
+
+    def wrap(self, tokens: list[int]) -> list[int]:
+        """With the tokens that the model puts around a text. A written BOS is not doubled."""
         prefix = [] if tokens[: len(self.prefix)] == self.prefix else self.prefix
         return [*prefix, *tokens, *self.suffix]
 
@@ -41,7 +43,7 @@ class Tokenizer:
         return self._encode(text, parse_special=True)
 
     def unwrap(self, tokens: list[int]) -> list[int]:
-        """Without those that `encode` puts around a text."""
+        """Without those that `wrap` puts around a text."""
         start = len(self.prefix) if tokens[: len(self.prefix)] == self.prefix else 0
         return tokens[start : len(tokens) - len(self.suffix)]
 

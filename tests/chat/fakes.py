@@ -15,6 +15,11 @@ class CharacterTokenizer:
         self.encoded.append(list(pieces))
         return [ord(character) for text, _ in pieces for character in text]
 
+    encode_bare = encode
+
+    def wrap(self, tokens):
+        return tokens
+
     def decode(self, tokens):
         if min(tokens) < 0:
             raise InvalidRequestError(f"no token has the id {min(tokens)}")

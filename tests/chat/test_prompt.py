@@ -180,7 +180,7 @@ def test_raw_refuses_what_needs_a_template(field):
         (chat(TURNS, "U", think=True, render_only=True), "this model does not support thinking"),
         (generate(AGENT, raw=True, tools=(CLOCK,)), "this model does not support tools"),
         (generate("", raw=True, think=True), "this model does not support thinking"),
-        (generate(TURNS, images=(b"png",), render_only=True), 'this version .* "images"'),
+        (generate(TURNS, images=(b"png",), render_only=True), "does not support images: .* such as"),
         (generate("", template="\n{{ .Prompt"), "template error: line 2: unclosed action"),
         (generate("", context=(-1,)), "no token has the id -1"),
     ],

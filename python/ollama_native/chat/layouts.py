@@ -19,6 +19,8 @@ from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Request, Think
 
 _PAST_THINKING = re.compile(r"\A\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+# What a vendor's processor, and not its template, writes on both sides of an image.
+_IMAGE_MARGINS = {"gemma3": "\n\n", "gemma3n": "\n\n"}
 
 
 class Jinja(Protocol):
@@ -37,6 +39,7 @@ class Layouts:
         self._jinja = jinja
         self._special = special
         self._architecture = architecture
+        self.image_margin = _IMAGE_MARGINS.get(architecture, "")
 
     def of(self, request: Request) -> Layout:
         preset = request.preset

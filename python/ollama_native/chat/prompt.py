@@ -2,26 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from ollama_native.chat.capabilities import BARE_TEMPLATE, parsed
 from ollama_native.chat.conversation import conversation, cuts, from_cut
+from ollama_native.chat.encoding import Encoded, Encoder, See, Tokenizer
 from ollama_native.chat.goprompt import render_infill
-from ollama_native.chat.layout import Layout, Piece
+from ollama_native.chat.layout import Layout
 from ollama_native.chat.layouts import Layouts
 from ollama_native.chat.reply.expecting import expectation
 from ollama_native.chat.reply.syntax import Expected, Syntax
 from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Request, Think
-
-
-class Tokenizer(Protocol):
-    def encode(self, pieces: Sequence[Piece]) -> list[int]:
-        """Adds BOS and EOS where due."""
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        """Writes special tokens out. Raises `InvalidRequestError` for an id outside the vocabulary."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +24,7 @@ class Prompt:
     """How much longer the prompt was with all of its turns."""
     syntax: Syntax
     expected: Expected
-
-
-@dataclass(frozen=True)
-class _Encoded:
-    tokens: list[int]
-    text: str
-    messages: Sequence[Message] = ()
-    dropped_tokens: int = 0
+    image_count: int = 0
 
 
 class PromptBuilder:
@@ -49,43 +34,47 @@ class PromptBuilder:
         self._tokenizer = tokenizer
         self._layouts = layouts
 
-    def build(self, request: Request, max_tokens: int) -> Prompt:
+    def build(self, request: Request, max_tokens: int, see: See | None = None) -> Prompt:
         """The prompt, which can still exceed `max_tokens`: only whole turns are dropped, and only with `truncate`.
 
-        Raises `InvalidRequestError` if the template fails or has no place for something that the request holds.
+        `see` is `None` for a model that reads only text. Raises `InvalidRequestError` if the template fails or has
+        no place for something that the request holds.
         """
         _check_fields(request)
+        encoder = Encoder(self._tokenizer, see, self._layouts.image_margin)
         if request.raw and not (request.think or request.tools):
-            return _prompt(self._encode([(request.prompt, False)]), Tagged(), request, None)
+            return _prompt(_raw(request, encoder), Tagged(), request, None)
         layout = self._layouts.of(request)
         if request.tools and (request.raw or not layout.takes_tools):
             raise InvalidRequestError("this model does not support tools: they need a template that uses .Tools")
         think = _think(request, layout)
         # Code that fills a gap is not read for thinking, unless that is asked for.
         syntax = Tagged() if request.suffix and not request.think else layout.syntax
-        return _prompt(self._rendered(request, layout, think, max_tokens), syntax, request, think)
+        return _prompt(self._rendered(request, encoder, layout, think, max_tokens), syntax, request, think)
 
-    def _rendered(self, request: Request, layout: Layout, think: Think, max_tokens: int) -> _Encoded:
+    def _rendered(self, request: Request, encoder: Encoder, layout: Layout, think: Think, max_tokens: int) -> Encoded:
         if request.raw:
-            return self._encode([(request.prompt, False)])
+            return _raw(request, encoder)
         context = [(self._tokenizer.decode(request.context), False)] if request.context else []
         if request.suffix:
-            return self._encode([*context, (_infill(request, think), False)])
+            asked = encoder.placement.in_message(Message("user", request.prompt, images=request.images))
+            return encoder.encode([*context, (_infill(request, asked.content, think), False)], [asked])
         tools = () if request.tool_choice.mode == "none" else request.tools
 
-        def render(messages: Sequence[Message]) -> _Encoded:
-            return self._encode([*context, *layout.render(messages, tools, think)], messages)
+        def render(messages: Sequence[Message]) -> Encoded:
+            return encoder.encode([*context, *layout.render(messages, tools, think)], messages)
 
-        messages = conversation(request)
+        messages = list(map(encoder.placement.in_message, conversation(request)))
         return _fit(messages, render, max_tokens) if request.truncate else render(messages)
 
-    def _encode(self, pieces: Sequence[Piece], messages: Sequence[Message] = ()) -> _Encoded:
-        return _Encoded(self._tokenizer.encode(pieces), "".join(text for text, _ in pieces), messages)
+
+def _raw(request: Request, encoder: Encoder) -> Encoded:
+    return encoder.encode([(encoder.placement.in_raw(request.prompt, request.images), False)])
 
 
-def _prompt(encoded: _Encoded, syntax: Syntax, request: Request, think: Think) -> Prompt:
+def _prompt(encoded: Encoded, syntax: Syntax, request: Request, think: Think) -> Prompt:
     expected = replace(expectation(request), think=think, prompt=encoded.text, messages=encoded.messages)
-    return Prompt(encoded.tokens, encoded.text, encoded.dropped_tokens, syntax, expected)
+    return Prompt(encoded.tokens, encoded.text, encoded.dropped_tokens, syntax, expected, encoded.image_count)
 
 
 def _check_fields(request: Request) -> None:
@@ -96,8 +85,8 @@ def _check_fields(request: Request) -> None:
         raise InvalidRequestError("raw mode does not support suffix or messages, since only a template can place them")
     if request.suffix and request.messages is not None:
         raise InvalidRequestError("suffix goes with a prompt, not with messages")
-    if request.images or any(message.images for message in request.messages or ()):
-        raise InvalidRequestError('this version of ollama-native does not support images; leave out "images"')
+    if request.images and request.messages is not None:
+        raise InvalidRequestError('in a chat, "images" is a field of the message that shows them')
 
 
 def _think(request: Request, layout: Layout) -> Think:
@@ -109,14 +98,14 @@ def _think(request: Request, layout: Layout) -> Think:
     return None if request.think else request.think
 
 
-def _infill(request: Request, think: Think) -> str:
+def _infill(request: Request, prompt: str, think: Think) -> str:
     template = parsed(request.template or request.preset.template or BARE_TEMPLATE)
     if not template.mentions("Suffix"):
         raise InvalidRequestError("this model does not support insert: suffix needs a template that uses .Suffix")
-    return render_infill(template, request.prompt, request.suffix, think)
+    return render_infill(template, prompt, request.suffix, think)
 
 
-def _fit(messages: Sequence[Message], render: Callable[[Sequence[Message]], _Encoded], max_tokens: int) -> _Encoded:
+def _fit(messages: Sequence[Message], render: Callable[[Sequence[Message]], Encoded], max_tokens: int) -> Encoded:
     """Drops as little as makes it fit, or else all that may go."""
     whole = render(messages)
     if len(whole.tokens) <= max_tokens:

@@ -12,7 +12,7 @@ from ollama_native.errors import InvalidRequestError
 _MAX_BYTES = 100 * 2**20
 _LONGEST_PATH = 1024
 _START = re.compile(r"""(?<![^\s'"(])(?:[A-Za-z]:|~|\.{1,2})?[/\\]""")
-_END = re.compile(r"\.(?:jpe?g|png|webp|wav)\b", re.IGNORECASE)
+_END = re.compile(r"\.(?:jpe?g|png|webp|gif|bmp|tiff?|heic|avif|wav)\b", re.IGNORECASE)
 # How a terminal writes a file that is dropped on it.
 _ESCAPED = re.compile(r"\\([^\w\s]| )")
 

@@ -97,13 +97,16 @@ def _described_or_pulled(connection: Connection, name: str, insecure: bool) -> J
 
 def _description_of(gguf: Gguf) -> Json:
     """What `/api/show` would say, as far as the file's header tells."""
+    from ollama_native.formats.library.projector import has_tower
+
     headers = read_parts(gguf.parts)
     first, metadata = headers[0], headers[0].metadata
     keys = [key for key in metadata if key.startswith(f"{first.architecture}.")]
     template = str(metadata.get("tokenizer.chat_template", ""))
     embeds = purpose(metadata, (tensor.name for header in headers for tensor in header.tensors)).embeds
+    abilities = [*(["vision"] if has_tower(headers) else []), *template_capabilities(Preset(), template)]
     return {
-        "capabilities": ["embedding"] if embeds else ["completion", *template_capabilities(Preset(), template)],
+        "capabilities": ["embedding"] if embeds else ["completion", *abilities],
         "details": {"quantization_level": first.file_type},
         "model_info": {
             "general.architecture": first.architecture,

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from ollama_native.client.transport import Json
 from ollama_native.wire import responses
 from ollama_native.wire.hosted import not_ours
+from ollama_native.wire.images import PillowImage
 from ollama_native.wire.systemone import SystemOneContent, SystemOneResponse
 
 Reply = TypeVar("Reply")
@@ -19,7 +20,7 @@ Fields: TypeAlias = Mapping[str, Any] | BaseModel
 """A dictionary, or one of this package's or the `ollama` package's objects."""
 Source: TypeAlias = str | os.PathLike[str]
 """A model's name or, with no host, its path."""
-Images: TypeAlias = Sequence[str | bytes | os.PathLike[str] | BaseModel]
+Images: TypeAlias = Sequence[str | bytes | os.PathLike[str] | PillowImage | BaseModel]
 Tools: TypeAlias = Sequence[Fields | Callable[..., Any]]
 Format: TypeAlias = str | Mapping[str, Any] | re.Pattern[str] | Sequence[str]
 """A JSON schema or "json", a regular expression, or choices."""

@@ -10,6 +10,7 @@ from typing import Any
 from ollama_native.chat.layout import Piece, Tools
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja.history import linked, one_call_a_turn
+from ollama_native.jinja.image_parts import ImageParts, Parts
 from ollama_native.jinja.numbers import Numbers
 from ollama_native.jinja.schemas import spelled_out
 from ollama_native.native import core
@@ -39,10 +40,11 @@ class Rendering:
         if not self.shows_parallel_calls:
             messages = list(one_call_a_turn(messages))
         variables = {name: json.dumps(value) for name, value in self._variables(think).items()}
+        images = self._image_parts if any(message.images for message in messages) else None
         with _explained():
             calls = [message.tool_calls for message in messages]
             numbers = Numbers(self.source, repr((tools, calls)), *(m.content + m.thinking for m in messages))
-            chat = _document([_as_openai(message, numbers) for message in messages])
+            chat = _document([_as_openai(message, numbers, images) for message in messages])
             functions = [_declared(numbers.hidden(tool["function"])) for tool in tools]
             render = partial(
                 self._native.render, prefill=prefill, thinking=bool(think), opens_turn=opens_turn, variables=variables
@@ -53,7 +55,8 @@ class Rendering:
                 if not functions:
                     raise
                 pieces = render(chat, _tools(f | {"parameters": spelled_out(f["parameters"])} for f in functions))
-        return [(numbers.restored(text), literal) for text, literal in pieces]
+        pieces = [(numbers.restored(text), literal) for text, literal in pieces]
+        return images.with_marks(pieces) if images else pieces
 
     def text(self, messages: Sequence[Message], tools: Tools, think: Think, *, opens_turn: bool = True) -> str:
         return "".join(text for text, _ in self.pieces(messages, tools, think, opens_turn=opens_turn))
@@ -74,6 +77,14 @@ class Rendering:
         wanted = ("max", "xhigh", "high") if think == "max" else (think,)
         level = next((level for level in wanted if level in self._levels), self._default_level)
         return {"thinking": True} | ({"reasoning_effort": level} if level else {})
+
+    @cached_property
+    def _image_parts(self) -> ImageParts | None:
+        def render(parts: Parts) -> str:
+            with _explained():
+                return "".join(text for text, _ in self._native.render(_document([{"role": "user", "content": parts}])))
+
+        return ImageParts.of(render)
 
     @cached_property
     def _default_level(self) -> str:
@@ -111,7 +122,7 @@ def _tools(functions: Iterable[object]) -> str:
     return _document([{"type": "function", "function": function} for function in functions])
 
 
-def _as_openai(message: Message, numbers: Numbers) -> dict[str, object]:
+def _as_openai(message: Message, numbers: Numbers, images: ImageParts | None) -> dict[str, object]:
     calls = [
         {
             "id": call.id,
@@ -126,4 +137,6 @@ def _as_openai(message: Message, numbers: Numbers) -> dict[str, object]:
         "name": message.tool_name,
         "tool_call_id": message.tool_call_id,
     }
-    return {"role": message.role, "content": message.content} | {key: value for key, value in optional.items() if value}
+    # Few templates expect parts from another role.
+    content = images.parts(message.content) if images and message.images and message.role == "user" else message.content
+    return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}

@@ -31,13 +31,33 @@ def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
+def image_part(image: bytes) -> Message:
+    return Message("", images=(image,), image_offsets=(0,))
+
+
+def in_order(parts: Iterable[Message], separator: str) -> tuple[str, tuple[int, ...]]:
+    """The content, and where its images stand. As vendors' templates have it, nothing parts an image from a text."""
+    texts: list[str] = []
+    offsets: list[int] = []
+    length, after_text = 0, False
+    for part in parts:
+        lead = separator if after_text and 0 not in part.image_offsets else ""
+        offsets += [length + len(lead) + offset for offset in part.image_offsets]
+        texts += [lead, part.content]
+        length += len(lead) + len(part.content)
+        after_text = len(part.content) not in part.image_offsets
+    return "".join(texts), tuple(offsets)
+
+
 def combined(role: str, parts: Sequence[Message]) -> Message:
+    content, image_offsets = in_order((part for part in parts if part.content or part.images), "\n\n")
     return Message(
         role,
-        paragraphs(*(part.content for part in parts)),
+        content,
         paragraphs(*(part.thinking for part in parts)),
         tuple(image for part in parts for image in part.images),
         tuple(call for part in parts for call in part.tool_calls),
+        image_offsets=image_offsets,
     )
 
 

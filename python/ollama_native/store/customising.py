@@ -43,7 +43,7 @@ def checked(recipe: Recipe) -> Recipe:
     _config(recipe)
     for key in "template", "system", "licenses", "parameters", "messages", "renderer", "parser", "info":
         try:
-            json.dumps(getattr(recipe, key), allow_nan=False, ensure_ascii=False, default=_as_json).encode()
+            json.dumps(getattr(recipe, key), allow_nan=False, ensure_ascii=False, default=message_json).encode()
         except (TypeError, ValueError) as error:
             raise InvalidRequestError(f"{key} cannot be stored: {error}") from None
     return recipe
@@ -61,7 +61,7 @@ def customise(draft: Draft, model: Assembly, recipe: Recipe) -> None:
     if recipe.system is not None:
         put(media.SYSTEM, recipe.system.encode())
     if recipe.messages:
-        put(media.MESSAGES, media.compact([_as_json(message) for message in recipe.messages]))
+        put(media.MESSAGES, media.compact([message_json(message) for message in recipe.messages]))
     if recipe.parameters:
         merged = merged_parameters(map(draft.path_of, model.of_type(media.PARAMS))) | dict(recipe.parameters)
         put(media.PARAMS, media.compact(dict(sorted(merged.items()))))
@@ -114,7 +114,7 @@ def _is_info_value(value: object, kind: type) -> bool:
     return type(value) is kind
 
 
-def _as_json(message: object) -> dict[str, Any]:
+def message_json(message: object) -> dict[str, Any]:
     if not isinstance(message, Message):
         raise TypeError(f"{message!r:.60} is not a JSON value")
     calls = [

@@ -1,12 +1,13 @@
 """Everything about one model, in the shape of `/api/show`."""
 
+import base64
 import math
 from collections.abc import Mapping
 from typing import Any
 
 from ollama_native.chat.capabilities import BARE_TEMPLATE, uses_jinja
 from ollama_native.chat.gotemplate.printf import sprintf
-from ollama_native.request import Preset
+from ollama_native.request import Message, Preset
 from ollama_native.store import manifest as media
 from ollama_native.store import modelfile
 from ollama_native.store.contents import Contents
@@ -44,7 +45,7 @@ def show(
             "template": _template(contents, parts[0].jinja if parts else ""),
             "system": system,
             "details": _details(model, layers[0].parent, parts[0]) if parts else model.details,
-            "messages": [{"role": message.role, "content": message.content} for message in contents.messages],
+            "messages": list(map(_message, contents.messages)),
             **contents.remote,
             "model_info": _gguf_info(parts, _HIDDEN_KEYS) if parts else _stated_info(contents),
             "projector_info": _gguf_info(projectors[:1]) if projectors else None,
@@ -54,6 +55,12 @@ def show(
             "requires": contents.setting("requires"),
         }
     return {key: value for key, value in body.items() if value or key == "model_info"}
+
+
+def _message(message: Message) -> dict[str, Any]:
+    """Ollama leaves the images out, so a chat that is loaded and saved again loses them."""
+    images = [base64.b64encode(image).decode() for image in message.images]
+    return {"role": message.role, "content": message.content} | ({"images": images} if images else {})
 
 
 def _modelfile(model: StoredModel, system: str, options: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
+from ollama_native.refusals import IMAGE_GENERATION
 from ollama_native.request import (
     MOST_TOP_LOGPROBS,
     AnyRequest,
@@ -20,7 +21,8 @@ from ollama_native.request import (
 )
 from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.calls import Call
-from ollama_native.wire.decoding import Body, image_bytes, items
+from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.images import image_bytes
 from ollama_native.wire.keep_alive import keep_alive_s
 
 _Token = Annotated[int, Field(ge=0, lt=2**31)]
@@ -116,7 +118,7 @@ class GenerateBody(_TextBody):
         if self.raw and (self.template or self.system or self.context):
             raise InvalidRequestError("raw mode does not support template, system, or context")
         if self.width or self.height or self.steps:
-            raise InvalidRequestError("width, height and steps are for image generation, which is not supported")
+            raise InvalidRequestError(f"{IMAGE_GENERATION}; for text, leave out width, height and steps")
         request = self._request(
             prompt=self.prompt,
             suffix=self.suffix,

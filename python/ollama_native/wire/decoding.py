@@ -1,6 +1,5 @@
 """Checks a request's fields as Go's decoder would, with errors that name the field."""
 
-import base64
 import json
 import math
 import re
@@ -15,7 +14,6 @@ _Body = TypeVar("_Body", bound="Body")
 # Well above any real schema, and well below what pickle and templates can follow.
 _DEEPEST = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_DATA_URL = re.compile("data:[^,]{0,100};base64,")
 
 
 class Body(BaseModel):
@@ -65,15 +63,6 @@ def load_json(body: bytes) -> object:
         raise InvalidRequestError(f"the request body is nested more than {_DEEPEST} deep") from None
     except ValueError as invalid:
         raise InvalidRequestError(f"the request body is not valid JSON: {invalid}") from None
-
-
-def image_bytes(text: str, field: str) -> bytes:
-    """Decode base64, bare or in a data URL."""
-    prefix = _DATA_URL.match(text)
-    try:
-        return base64.b64decode("".join(text[prefix.end() if prefix else 0 :].split()), validate=True)
-    except ValueError:
-        raise InvalidRequestError(f"{field}: illegal base64 data") from None
 
 
 def check_values(value: object, path: tuple[str | int, ...]) -> None:

@@ -5,9 +5,10 @@ from typing import Any
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall, json_copy
+from ollama_native.wire.images import read_images
 
 _TEXTS = ("role", "content", "thinking", "tool_name", "tool_call_id")
-_FIELDS = (*_TEXTS, "tool_calls")
+_FIELDS = (*_TEXTS, "images", "tool_calls")
 _CALL = '{"function": {"name": ..., "arguments": {...}}}'
 
 
@@ -24,7 +25,7 @@ def read_message(given: object) -> Message:
     if not isinstance(calls, list | tuple):
         raise InvalidRequestError(f'a message\'s "tool_calls" must be a list, not {calls!r:.60}')
     texts: dict[str, Any] = {name: fields.get(name) or "" for name in _TEXTS} | {"role": fields["role"].lower()}
-    return Message(**texts, tool_calls=tuple(map(_read_call, calls)))
+    return Message(**texts, images=read_images(fields.get("images")), tool_calls=tuple(map(_read_call, calls)))
 
 
 def assistant_message(content: str, thinking: str, calls: Sequence[ToolCall]) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_serializer
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, field_validator, model_serializer
 
-from ollama_native.wire.images import as_base64
+from ollama_native.wire.images import PillowImage, as_base64, file_bytes
 
 
 class Record(BaseModel):
@@ -71,9 +71,14 @@ class Options(_OpenRecord):
 
 
 class Image(BaseModel):
-    """A file, its bytes or their base64. It is dumped as base64."""
+    """A file, its bytes or their base64, or a Pillow image, which is kept as a PNG. It is dumped as base64."""
 
     value: str | bytes | Path
+
+    @field_validator("value", mode="before")
+    @classmethod
+    def _from_pillow(cls, value: Any) -> Any:
+        return file_bytes(value) if isinstance(value, PillowImage) else value
 
     @model_serializer
     def _dump(self) -> str:

@@ -179,7 +179,7 @@ def test_a_request_in_the_shape_of_claude_codes(model):
         Message("user", "A reminder\n\nLook"),
         Message("assistant", tool_calls=(ToolCall("look", use["input"], "t1"), ToolCall("find", {}, "t2"))),
         Message("tool", "Error: no such file", tool_name="find", tool_call_id="t2"),
-        Message("tool", "Red", images=(PIXELS,), tool_name="look", tool_call_id="t1"),
+        Message("tool", "Red", images=(PIXELS,), image_offsets=(3,), tool_name="look", tool_call_id="t1"),
         Message("user", "Go on\n\nMind the time"),
     )
     function = {"name": "look", "description": "Looks.", "parameters": SCHEMA}
@@ -190,14 +190,14 @@ def test_a_request_in_the_shape_of_claude_codes(model):
 @pytest.mark.parametrize(
     ("block", "expected"),
     [
-        (IMAGE, Message("user", images=(PIXELS,))),
+        (IMAGE, Message("user", images=(PIXELS,), image_offsets=(0,))),
         (
             {"type": "document", "title": "T", "context": "C", "source": {"type": "text", "data": "Body"}},
             Message("user", "T\n\nC\n\nBody"),
         ),
         (
             {"type": "document", "source": {"type": "content", "content": [text("Body"), IMAGE]}},
-            Message("user", "Body", images=(PIXELS,)),
+            Message("user", "Body", images=(PIXELS,), image_offsets=(4,)),
         ),
         (
             {"type": "search_result", "title": "T", "source": "S", "content": [text("Body")]},

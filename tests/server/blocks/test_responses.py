@@ -187,7 +187,7 @@ def test_output_that_is_sent_back_is_what_the_model_wrote(model):
     assert tuple(conversation(model.request)) == (
         Message("assistant", "Wait", "Hm", tool_calls=calls),
         Message("tool", "Patched", tool_name="patch", tool_call_id="call_c"),
-        Message("tool", "Red", images=(PIXELS,), tool_name="files.look", tool_call_id="call_b"),
+        Message("tool", "Red", images=(PIXELS,), image_offsets=(3,), tool_name="files.look", tool_call_id="call_b"),
     )
 
 
@@ -218,7 +218,7 @@ def test_a_request_in_the_shape_of_codexs(model):
     request = model.request
     assert request.messages == (
         Message("system", "Be brief.\n\nRules"),
-        Message("user", "Setting\n\nLook", images=(PIXELS,)),
+        Message("user", "Setting\n\nLook", images=(PIXELS,), image_offsets=(13,)),
         Message("assistant", "Done"),
         Message("user", "New rules\n\nAgain"),
     )

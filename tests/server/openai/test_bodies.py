@@ -95,9 +95,12 @@ def test_options_have_other_names_too():
         (*said("a", {"type": "text", "text": "b", "cache_control": {"type": "ephemeral"}}), Message("user", "a\nb")),
         (
             *said("a", {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk=", "detail": "auto"}}),
-            Message("user", "a", images=(b"hi",)),
+            Message("user", "a", images=(b"hi",), image_offsets=(1,)),
         ),
-        (*said({"type": "image_url", "image_url": "data:;base64,aGk="}), Message("user", images=(b"hi",))),
+        (
+            *said({"type": "image_url", "image_url": "data:;base64,aGk="}),
+            Message("user", images=(b"hi",), image_offsets=(0,)),
+        ),
         (
             {"role": "assistant", "function_call": {"name": "f", "arguments": '{"x": 1}'}},
             Message("assistant", tool_calls=(ToolCall("f", {"x": 1}),)),

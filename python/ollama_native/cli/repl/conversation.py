@@ -14,9 +14,8 @@ from ollama_native.cli.target import Target
 from ollama_native.cli.terminal import print_model_text
 from ollama_native.client.transport import Json
 from ollama_native.errors import InvalidRequestError
-from ollama_native.request import Message
 from ollama_native.store.modelfile import Modelfile, render
-from ollama_native.wire.messages import assistant_message
+from ollama_native.wire.messages import assistant_message, read_message
 
 
 class Conversation:
@@ -68,7 +67,7 @@ class Conversation:
     def save(self, name: str) -> None:
         """It builds on the model itself, whose parent may be a file's path, or gone, or lack its template."""
         if self.target.file:
-            messages = [Message(said["role"], said["content"], said.get("thinking", "")) for said in self.messages]
+            messages = list(map(read_message, self.messages))
             managing.create(name, replace(self._on_file(self.target.file), messages=messages))
             return
         stored = self._stored_messages()

@@ -12,6 +12,7 @@ Available Commands:
   /? [TOPIC]      Help on set, show or shortcuts
 
 Put a message of several lines between """ and """.
+To show a vision model an image, write its path, as in ./cat.png.
 '''
 
 SET = """\

@@ -8,8 +8,9 @@ from pydantic import Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
-from ollama_native.server.turns import by_type, combined, listed, paragraphs
-from ollama_native.wire.decoding import Body, image_bytes, items
+from ollama_native.server.turns import by_type, combined, image_part, listed, paragraphs
+from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.images import image_bytes
 
 SIGNATURE = "plain:"
 """Some clients drop thinking that has no signature. Thinking that is not to be displayed follows this one."""
@@ -54,7 +55,7 @@ class _Image(_Block):
     def translate(self, field: str, warnings: list[str]) -> Message:
         if self.source.type != "base64":
             raise InvalidRequestError(f'{field}.source.type: images are not fetched; send a source of type "base64"')
-        return Message("", images=(image_bytes(self.source.data, f"{field}.source.data"),))
+        return image_part(image_bytes(self.source.data, f"{field}.source.data"))
 
 
 class _Document(_Block):
@@ -110,8 +111,9 @@ class _ToolResult(_Block):
     def translate(self, field: str, warnings: list[str]) -> Message:
         result = combined("tool", parts(self.content, f"{field}.content", warnings))
         # No template has a place for a failure but the text.
-        content = f"Error: {result.content}" if self.is_error or self.status == "failed" else result.content
-        return replace(result, content=content, tool_call_id=self.tool_use_id)
+        lead = "Error: " if self.is_error or self.status == "failed" else ""
+        offsets = tuple(len(lead) + offset for offset in result.image_offsets)
+        return replace(result, content=lead + result.content, image_offsets=offsets, tool_call_id=self.tool_use_id)
 
 
 class _ToolReference(_Block):

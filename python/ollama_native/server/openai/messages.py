@@ -8,6 +8,7 @@ from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
 from ollama_native.server.fields import plain_role
 from ollama_native.server.openai.values import image_for, tool_call
+from ollama_native.server.turns import image_part, in_order
 from ollama_native.wire.decoding import Body, items
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
@@ -42,6 +43,11 @@ class _Part(Body):
             raise InvalidRequestError(f"{field}.type: {self.type!r:.60} parts are not supported; send text or images")
         if "type" not in self.model_fields_set and self.text is None:
             raise InvalidRequestError(f"{field}.type: field required")
+
+    def translate(self, field: str) -> Message:
+        if self.type == "image_url":
+            return image_part(image_for(self.image_url, field))
+        return Message("", self.text or self.refusal or "")
 
 
 class _Function(Body):
@@ -78,13 +84,15 @@ class MessageBody(Body):
         parts = {f"{field}.content[{i}]": part for i, part in enumerate(self.content)}
         for place, part in parts.items():
             part.check(place)
-        texts = (part.text or part.refusal or "" for part in self.content if part.type in _TEXT_PARTS)
+        shown = [part.translate(at) for at, part in parts.items() if part.type in ("image_url", *_TEXT_PARTS)]
+        content, image_offsets = in_order(shown, "\n")
         thoughts = (p.thinking or p.reasoning or p.text or "" for p in self.content if p.type in _THINKING_PARTS)
         return Message(
             role=self.role,
-            content="\n".join(texts) or self.refusal,
+            content=content or self.refusal,
             thinking=self.reasoning or self.reasoning_content or "\n".join(thoughts),
-            images=tuple(image_for(part.image_url, at) for at, part in parts.items() if part.type == "image_url"),
+            images=tuple(image for part in shown for image in part.images),
+            image_offsets=image_offsets,
             tool_calls=self._calls(field),
             tool_name=self.name if self.role == "tool" else "",
             tool_call_id=self.tool_call_id,

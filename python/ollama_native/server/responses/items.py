@@ -10,7 +10,7 @@ from ollama_native.request import Message, ToolCall
 from ollama_native.server.fields import Role
 from ollama_native.server.openai.values import image_for, tool_call
 from ollama_native.server.responses.tools import CUSTOM_INPUT, Tool, qualified
-from ollama_native.server.turns import by_type, combined, listed, paragraphs
+from ollama_native.server.turns import by_type, combined, image_part, listed, paragraphs
 from ollama_native.wire.decoding import Body, items
 
 STATELESS = "this server keeps no responses, so send the whole conversation in input, with store set to false"
@@ -29,7 +29,7 @@ class _Part(Body):
         if self.type in ("input_text", "output_text", "text", "refusal"):
             return Message("", self.text or self.refusal)
         if self.type == "input_image":
-            return Message("", images=(image_for(self.image_url, f"{field}.image_url"),))
+            return image_part(image_for(self.image_url, f"{field}.image_url"))
         if self.type == "input_file":
             raise InvalidRequestError(f"{field}: file inputs are not currently supported; send the text as input_text")
         raise InvalidRequestError(f'{field}: unknown content type: "{self.type:.60}"; send input_text or input_image')
