@@ -140,7 +140,12 @@ class Converter:
             source = weight.source
             if isinstance(source, Stack):
                 count, rows, columns = weight.shape
-                if source.fused in stored:
+                telltale, shape = source.telltale
+                if telltale in stored and stored[telltale].shape == shape:
+                    fused = take(source.fused, (count, columns, source.parts * rows))
+                    pieces = [fused.matrix(expert, columns) for expert in range(count)]
+                    weight = replace(weight, transposed=True)
+                elif source.fused in stored:
                     fused = take(source.fused, (count, source.parts * rows, columns))
                     pieces = [fused.matrix(expert * source.parts + source.part, rows) for expert in range(count)]
                 else:
@@ -193,6 +198,8 @@ class Converter:
 
 def _slices(weight: Weight, tensor: StoredTensor) -> Iterator[Floats]:
     whole = tensor.rows(0, tensor.shape[0]).T if weight.transposed else None
+    if whole is not None and isinstance(weight.source, Stack):
+        whole = np.split(whole, weight.source.parts)[weight.source.part]
     count, *row = tensor.shape if whole is None else whole.shape
     step = max(1, _SLICE_VALUES // (math.prod(row) * weight.row_group)) * weight.row_group
     for start in range(0, count, step):

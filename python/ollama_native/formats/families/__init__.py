@@ -11,10 +11,12 @@ from ollama_native.formats.families.gpt_oss import GptOss
 from ollama_native.formats.families.llama import Llama
 from ollama_native.formats.families.mistral import Mistral, Mistral3
 from ollama_native.formats.families.qwen2 import Qwen2
+from ollama_native.formats.families.qwen2_5_vl import Qwen25Vl
 from ollama_native.formats.families.qwen3 import Qwen3
 from ollama_native.formats.families.qwen3_5 import Qwen35, Qwen35Moe
 from ollama_native.formats.families.qwen3_moe import Qwen3Moe
 from ollama_native.formats.families.qwen3_next import Qwen3Next
+from ollama_native.formats.families.qwen3_vl import Qwen3Vl, Qwen3VlMoe
 from ollama_native.formats.families.smolvlm import SmolVlm
 
 _FAMILIES: tuple[type[Family], ...] = (
@@ -25,8 +27,11 @@ _FAMILIES: tuple[type[Family], ...] = (
     EmbeddingGemma,
     Gemma3,
     Qwen2,
+    Qwen25Vl,
     Qwen3,
     Qwen3Moe,
+    Qwen3Vl,
+    Qwen3VlMoe,
     Qwen3Next,
     Qwen35,
     Qwen35Moe,
@@ -35,6 +40,10 @@ _FAMILIES: tuple[type[Family], ...] = (
     Gpt2,
     Bert,
 )
+
+
+def has_family(checkpoint: Checkpoint) -> bool:
+    return any(family.covers(checkpoint, checkpoint.architecture) for family in _FAMILIES)
 
 
 def family_of(checkpoint: Checkpoint) -> Family:

@@ -27,12 +27,15 @@ class Experts:
         # Rounding the router would send tokens to other experts.
         yield Weight(f"{target}.ffn_gate_inp.weight", f"{source}.gate.weight", (self.count, self._width), keep_f32=True)
         inward, experts = (self.hidden_width, self._width), f"{source}.experts"
+        telltale = f"{experts}.down_proj", (self.count, *inward)
+        if self.hidden_width == self._width:  # A square matrix does not show which way it lies.
+            telltale = f"{experts}.gate_up_proj", (self.count, self._width, 2 * self.hidden_width)
         for name, fused, part, parts, shape in (
             ("gate", "gate_up_proj", 0, 2, inward),
             ("up", "gate_up_proj", 1, 2, inward),
             ("down", "down_proj", 0, 1, inward[::-1]),
         ):
-            stack = Stack(f"{experts}.{{}}.{name}_proj.weight", f"{experts}.{fused}", part, parts)
+            stack = Stack(f"{experts}.{{}}.{name}_proj.weight", f"{experts}.{fused}", part, parts, telltale)
             yield Weight(f"{target}.ffn_{name}_exps.weight", stack, (self.count, *shape))
 
     def shared(self, target: str, source: str, hidden_width: int) -> Iterator[Weight]:

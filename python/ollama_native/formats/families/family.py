@@ -26,8 +26,10 @@ class Stack:
     """The name of one expert's matrix, with `{}` for its number."""
     fused: str
     """The name of one tensor for all experts, in which each has `parts` matrices, one after the other."""
-    part: int = 0
-    parts: int = 1
+    part: int
+    parts: int
+    telltale: tuple[str, tuple[int, ...]]
+    """If this tensor has this shape, `fused` is held column by column, as in the published Qwen3-VL."""
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,7 @@ class Qwen35(DeltaHybrid):
     architectures: ClassVar[tuple[str, ...]] = ("Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM")
 
     def hyperparameters(self) -> dict[str, Value]:
-        sections = self.rope.settings.get("mrope_section") or [11, 11, 10]
-        # The axes take turns. With any other split, llama.cpp would leave some pairs of a text unrotated.
-        if sections != [len(range(axis, self.rotated_width // 2, 3)) for axis in range(3)]:
-            raise self.checkpoint.error(f"mrope_section {sections!r:.40} in config.json is not supported")
-        return super().hyperparameters() | {"rope.dimension_sections": [*sections, 0]}
+        return super().hyperparameters() | self.rope.axes(self.rotated_width, [11, 11, 10])
 
     def value_order(self) -> list[int]:
         """llama.cpp cycles through the key heads here, where the checkpoint keeps each one's value heads together."""

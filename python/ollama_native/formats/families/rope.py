@@ -24,6 +24,14 @@ class Rope:
             values |= {"rope.scaling.type": self.kind, "rope.scaling.factor": self.factor}
         return values | self._yarn() if self.kind == "yarn" else values
 
+    def axes(self, rotated_width: int, usual: list[int]) -> dict[str, Value]:
+        """M-RoPE: how many of the pairs turn with time, with an image's rows and with its columns."""
+        sections, pairs = self.settings.get("mrope_section") or usual, rotated_width // 2
+        if len(sections) != 3 or not all(isinstance(n, int) and n > 0 for n in sections) or sum(sections) != pairs:
+            reason = f"mrope_section {sections!r:.40} in config.json must share {pairs} pairs among three axes"
+            raise self._family.checkpoint.error(reason)
+        return {"rope.dimension_sections": [*sections, 0]}
+
     def llama3_divisors(self, head_width: int) -> Floats:
         """What each frequency is divided by: 1 for the fast ones, `factor` for the slow, and a blend between."""
         low, high = self._number("low_freq_factor", 1), self._number("high_freq_factor", 4)

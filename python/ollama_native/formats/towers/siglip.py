@@ -18,9 +18,7 @@ class Siglip(Tower):
         self.require("hidden_act", "gelu_pytorch_tanh")
         self.image_size = self.count("image_size")
         self.patches_a_side = self.image_size // self.patch_size
-        # llama.cpp takes such a feed-forward for one of an old file, whose two matrices have each other's names.
-        if self.hidden_width == self.width:
-            raise checkpoint.error("an intermediate_size that equals hidden_size is not supported")
+        self.refuse_square_feed_forward()
 
     def metadata(self) -> dict[str, Value]:
         return super().metadata() | {

@@ -67,6 +67,11 @@ class Tower(Part):
         if (value := self.preprocessing(key, supported[0])) not in supported:
             raise self.checkpoint.error(f"{key} {value!r:.40} of its image processor is not supported")
 
+    def refuse_square_feed_forward(self) -> None:
+        """In its older towers, llama.cpp takes one for that of an old file, whose matrices have each other's names."""
+        if self.hidden_width == self.width:
+            raise self.checkpoint.error("an intermediate_size that equals hidden_size is not supported")
+
     @staticmethod
     def biased(target: str, source: str, *shape: int) -> Iterator[Weight]:
         """A linear layer or a layer norm."""
