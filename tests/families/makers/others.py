@@ -7,7 +7,7 @@ import torch
 import transformers
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from tests.families.makers.parts import add_sentencepiece_model, use_older_rope_keys
+from tests.families.makers.parts import add_sentencepiece_model, use_older_keys
 from tests.formats import vocabularies
 from tests.formats.checkpoints import edit_json, edit_tensors
 from tests.formats.reference import DECODER, WINDOW, saved
@@ -25,7 +25,7 @@ def mistral(folder):
     tokenizer = vocabularies.sentencepiece_style(folder)
     add_sentencepiece_model(folder, tokenizer, tokenizer.get_vocab_size())
     model = saved(folder, transformers.MistralForCausalLM, MISTRAL)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     return model
 
 
@@ -36,9 +36,12 @@ def glm4_moe_lite(folder):
     settings = DECODER | routed | latent | {"num_key_value_heads": 4, "n_routed_experts": 4, "n_shared_experts": 2}
     model = saved(folder, transformers.Glm4MoeLiteForCausalLM, settings)
     bias = model.model.layers[1].mlp.gate.e_score_correction_bias.normal_(0, 0.2).numpy()
-    extra = {"model.layers.1.mlp.gate.e_score_correction_bias": bias, "model.layers.2.eh_proj.weight": np.ones(2)}
+    extra = {
+        "model.layers.1.mlp.gate.e_score_correction_bias": bias,
+        "model.layers.2.eh_proj.weight": np.ones(2, np.float32),
+    }
     edit_tensors(folder, extra)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     edit_json(folder / "config.json", num_nextn_predict_layers=1, mlp_layer_types=None, first_k_dense_replace=1)
     return model
 
@@ -59,7 +62,9 @@ def gpt_oss(folder, *, adjust=None, **yarn):
             adjust(name, parameter)
 
     model = saved(folder, transformers.GptOssForCausalLM, DECODER | settings, adjust=prepare)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
+    original = settings["rope_parameters"]["original_max_position_embeddings"]
+    edit_json(folder / "config.json", experts_per_token=2, initial_context_length=original)
     return model
 
 

@@ -53,7 +53,7 @@ def keep_scale(name, parameter):
         parameter *= 8 / inputs**0.5
 
 
-def use_older_rope_keys(folder):
+def use_older_keys(folder):
     """As in checkpoints that were published before transformers 5."""
     config = json.loads((folder / "config.json").read_text())
     text = config.get("text_config", config)
@@ -62,5 +62,7 @@ def use_older_rope_keys(folder):
     if "partial_rotary_factor" in rope:
         text["partial_rotary_factor"] = rope.pop("partial_rotary_factor")
     text["rope_scaling"] = None if rope == {"rope_type": "default"} else rope
+    if text["model_type"].startswith("qwen") and "num_local_experts" in text:
+        text["num_experts"] = text.pop("num_local_experts")
     config.get("vision_config", {}).pop("rope_parameters", None)
     (folder / "config.json").write_text(json.dumps(config))

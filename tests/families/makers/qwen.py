@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 
-from tests.families.makers.parts import add_special, keep_scale, store_as_published, template, use_older_rope_keys
+from tests.families.makers.parts import add_special, keep_scale, store_as_published, template, use_older_keys
 from tests.formats import vocabularies
 from tests.formats.checkpoints import edit_json, edit_tensors
 from tests.formats.reference import DECODER, saved
@@ -74,7 +74,7 @@ def qwen3_moe(folder, settings=None, **saving):
     experts = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
     settings = DECODER | experts | {"head_dim": 32} | (settings or {})
     model = saved(folder, transformers.Qwen3MoeForCausalLM, settings, **saving)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     return model
 
 
@@ -82,10 +82,10 @@ def qwen3_next(folder):
     _vocabulary(folder)
     settings = _HYBRID | _SHARED | {"num_hidden_layers": 4, "layer_types": None}
     model = saved(folder, transformers.Qwen3NextForCausalLM, settings, adjust=_adjust)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     # As published: only the interval tells the layers apart.
     edit_json(folder / "config.json", layer_types=None, full_attention_interval=4)
-    edit_tensors(folder, {"mtp.fc.weight": np.ones(2)})
+    edit_tensors(folder, {"mtp.fc.weight": np.ones(2, np.float32)})
     return model
 
 
@@ -107,7 +107,7 @@ def qwen3_5_moe(folder):
     del text["intermediate_size"]
     model_class = transformers.Qwen3_5MoeForConditionalGeneration
     model = _with_vision(folder, model_class, text, {}, style="qwen35", save_original_format=False)
-    edit_tensors(folder, {"mtp.layers.0.mlp.experts.0.up_proj.weight": np.ones(2)})
+    edit_tensors(folder, {"mtp.layers.0.mlp.experts.0.up_proj.weight": np.ones(2, np.float32)})
     return model
 
 
@@ -116,7 +116,7 @@ def qwen2_5_vl(folder):
     text = DECODER | {"num_attention_heads": 2, "num_key_value_heads": 1, "rms_norm_eps": 1e-6} | _three_axes([4, 6, 6])
     tower = {"hidden_size": 160, "fullatt_block_indexes": [1]}
     model = _with_vision(folder, transformers.Qwen2_5_VLForConditionalGeneration, text, tower, dtype=torch.bfloat16)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     config = json.loads((folder / "config.json").read_text())
     config = config.pop("text_config") | config | {"rope_scaling": {"type": "mrope", "mrope_section": [4, 6, 6]}}
     (folder / "config.json").write_text(json.dumps(config))
@@ -131,7 +131,7 @@ def qwen3_vl(folder):
     tower = {"depth": 3, "deepstack_visual_indexes": [0, 1]}
     model_class = transformers.Qwen3VLForConditionalGeneration
     model = _with_vision(folder, model_class, text, tower, tied=True, dtype=torch.bfloat16)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     return model
 
 
@@ -141,5 +141,5 @@ def qwen3_vl_moe(folder):
     text["moe_intermediate_size"] = 96  # So that no matrix of an expert is square, and hides which way it is stored.
     model = _with_vision(folder, transformers.Qwen3VLMoeForConditionalGeneration, text, tower, dtype=torch.bfloat16)
     store_as_published(folder, lambda name, tensor: (name, tensor.mT if ".experts." in name else tensor))
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     return model

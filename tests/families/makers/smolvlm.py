@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from tests.families.makers.parts import add_special, keep_scale, template, use_older_rope_keys
+from tests.families.makers.parts import add_special, keep_scale, template, use_older_keys
 from tests.formats import vocabularies
 from tests.formats.checkpoints import edit_json
 from tests.formats.reference import DECODER, saved
@@ -28,7 +28,7 @@ def smolvlm(folder):
     }
     model_class = transformers.Idefics3ForConditionalGeneration
     model = saved(folder, model_class, settings, adjust=keep_scale, dtype=torch.bfloat16)
-    use_older_rope_keys(folder)
+    use_older_keys(folder)
     sizes = {"size": {"longest_edge": 2 * TILE_PIXELS}, "max_image_size": {"longest_edge": TILE_PIXELS}}
     transformers.Idefics3ImageProcessorPil(**sizes).save_pretrained(folder)
     edit_json(folder / "processor_config.json", image_seq_len=TILE_ROWS, processor_class="Idefics3Processor")
