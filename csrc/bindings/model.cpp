@@ -1,10 +1,13 @@
 #include "model.h"
 
-#include <list>
-
 #include "bindings.h"
+#include "ggml-cpp.h"
 #include "guard.h"
 #include "llama-ext.h"
+
+// Added by a patch.
+llama_model* llama_model_load_from_table(gguf_context* table, std::vector<std::string> paths,
+                                         llama_model_params params);
 
 namespace ollama_native {
 namespace {
@@ -49,10 +52,45 @@ std::vector<std::string> architectures() {
     return names;
 }
 
+// The loader trusts the places, and would read past the end of a mapping.
+gguf_context_ptr checked(const Table& table, const std::vector<std::filesystem::path>& paths) {
+    check_range("the number of files", paths.size(), 1, UINT16_MAX);
+    gguf_context_ptr header(gguf_init_from_buffer(table.header.data(), table.header.size(), {true, nullptr}));
+    if (!header) {
+        throw_logged("the table's header is not GGUF");
+    }
+    const int64_t count = gguf_get_n_tensors(header.get());
+    check_range("the number of tensors", count, 1, INT32_MAX);
+    check_range("the number of places", table.places.size(), count, count);
+    std::vector<uint64_t> sizes, offsets;
+    for (const auto& path : paths) {
+        sizes.push_back(std::filesystem::file_size(path));
+    }
+    std::vector<uint16_t> files;
+    for (int64_t i = 0; i < count; ++i) {
+        const auto [file, offset] = table.places[i];
+        const std::string tensor = std::string("tensor ") + gguf_get_tensor_name(header.get(), i);
+        check_range(("the file of " + tensor).c_str(), file, 0, paths.size() - 1);
+        if (offset < 0 || uint64_t(offset) > sizes[file] ||
+            gguf_get_tensor_size(header.get(), i) > sizes[file] - offset) {
+            throw std::runtime_error(tensor + " does not lie within " + paths[file].u8string());
+        }
+        if (offset % GGUF_DEFAULT_ALIGNMENT != 0) {
+            throw std::runtime_error(tensor + " is not aligned in " + paths[file].u8string());
+        }
+        files.push_back(file);
+        offsets.push_back(offset);
+    }
+    gguf_set_arr_data(header.get(), "table.files", GGUF_TYPE_UINT16, files.data(), count);
+    gguf_set_arr_data(header.get(), "table.offsets", GGUF_TYPE_UINT64, offsets.data(), count);
+    return header;
+}
+
 }  // namespace
 
 Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
-             const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters)
+             const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters,
+             const std::optional<Table>& table)
     : dry_run_(dry_run) {
     if (paths.empty()) {
         throw std::invalid_argument("a model needs at least one file");
@@ -81,13 +119,15 @@ Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, in
         next++->val_bool = value;
     }
     params.kv_overrides = overrides.data();
-    std::list<std::string> spellings;
+    std::vector<std::string> spellings;
+    spellings.reserve(paths.size());
     std::vector<const char*> names;
     for (const auto& path : paths) {
         names.push_back(spellings.emplace_back(path.u8string()).c_str());
     }
     Guard guard;
-    model_.reset(llama_model_load_from_splits(names.data(), names.size(), params));
+    model_.reset(table ? llama_model_load_from_table(checked(*table, paths).get(), spellings, params)
+                       : llama_model_load_from_splits(names.data(), names.size(), params));
     if (!model_) {
         throw_logged("the model could not be loaded");
     }
@@ -116,15 +156,22 @@ void bind_model(py::module_& module) {
     module.def("devices", devices, WithoutGil());
     module.def("architectures", architectures, "The values of `general.architecture` that can be loaded.");
 
+    py::class_<Table>(module, "Table", "What a `Model` reads instead of its files' own headers.")
+        .def(py::init([](const py::bytes& header, std::vector<std::pair<int64_t, int64_t>> places) {
+                 return Table{header, std::move(places)};
+             }),
+             "header"_a, "places"_a,
+             "`header` is that of a GGUF file. `places` has each tensor's file, by number, and its offset there.");
+
     py::class_<Model, std::shared_ptr<Model>>(module, "Model",
                                               "The weights and vocabulary of a GGUF file, or of its parts in order.")
         .def(py::init([](const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap,
                          bool dry_run, const std::map<std::string, bool>& flags,
-                         const std::vector<std::filesystem::path>& adapters) {
-                 return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags, adapters);
+                         const std::vector<std::filesystem::path>& adapters, const std::optional<Table>& table) {
+                 return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags, adapters, table);
              }),
              "paths"_a, py::kw_only(), "gpu_layers"_a = -1, "main_gpu"_a = -1, "use_mmap"_a = true, "dry_run"_a = false,
-             "flags"_a = py::dict(), "adapters"_a = py::list(),
+             "flags"_a = py::dict(), "adapters"_a = py::list(), "table"_a = py::none(),
              "With `dry_run` no weight is read, and its contexts can only report `memory()`. "
              "`flags` replace boolean metadata. The LoRA `adapters` apply to all its contexts; a dry run ignores them.")
         .def_property_readonly("n_vocab", &Model::n_vocab)

@@ -4,17 +4,28 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "llama-cpp.h"
 
 namespace ollama_native {
 
+// What to read instead of the files' own headers.
+struct Table {
+    // Of a GGUF file: the metadata, and each tensor's name, type and shape.
+    std::string header;
+    // For each tensor, the number of its file and its offset from the start of that file.
+    std::vector<std::pair<int64_t, int64_t>> places;
+};
+
 class Model {
   public:
     Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
-          const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters);
+          const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters,
+          const std::optional<Table>& table);
 
     llama_model* get() const { return model_.get(); }
     const llama_vocab* vocab() const { return llama_model_get_vocab(get()); }

@@ -55,8 +55,9 @@ _TENSOR_TYPES = (
     TensorType("Q2_0", 42, 64, 18),
     TensorType("F8_E4M3", 43, 1, 1),
 )
-_OLLAMAS_MXFP4 = TensorType("MXFP4", 4, 32, 17)  # In its library's gpt-oss. llama.cpp does not load it.
-BY_NUMBER = {kind.number: kind for kind in (*_TENSOR_TYPES, _OLLAMAS_MXFP4)}
+OLLAMAS_MXFP4 = TensorType("MXFP4", 4, 32, 17)
+"""In the first gpt-oss of its library: a scale, then the values in transformers' order."""
+BY_NUMBER = {kind.number: kind for kind in (*_TENSOR_TYPES, OLLAMAS_MXFP4)}
 BY_NAME = {kind.name: kind for kind in _TENSOR_TYPES}
 
 FLOATS = ("F32", "F16", "BF16")

@@ -25,6 +25,7 @@ _MAX_ENTRIES = 1 << 18
 _MAX_ARRAY_ITEMS = 1 << 24
 _MAX_VALUE_BYTES = 1 << 28
 _MAX_DIMENSIONS = 4
+_ARRAY_START = struct.Struct("<IIQ")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,29 @@ class Metadata(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.encoded)
+
+    def length(self, key: str) -> int:
+        """Of an array; 0 for anything else. This and the next two decode no more than they must."""
+        cursor = _Cursor(self.encoded.get(key, bytes(4)))
+        if cursor.scalar("I") != ARRAY:
+            return 0
+        cursor.skip(4)
+        return int(cursor.scalar("Q"))
+
+    def item(self, key: str, index: int) -> Any:
+        cursor, kind = self._past(key, index)
+        return cursor.value(kind)
+
+    def first(self, key: str, count: int) -> bytes:
+        """The encoded array of that many items."""
+        cursor, kind = self._past(key, count)
+        return _ARRAY_START.pack(ARRAY, kind, count) + cursor.data[_ARRAY_START.size : cursor.position]
+
+    def _past(self, key: str, items: int) -> tuple["_Cursor", int]:
+        cursor = _Cursor(self.encoded[key])
+        _, kind, _ = _ARRAY_START.unpack_from(cursor.data, cursor.skip(_ARRAY_START.size))
+        cursor.skip_items(kind, items)
+        return cursor, kind
 
 
 @dataclass(frozen=True)
@@ -233,6 +257,9 @@ class _Cursor:
         items = 1
         if kind == ARRAY:
             kind, items = self.scalar("I"), self.count("items in an array", _MAX_ARRAY_ITEMS)
+        self.skip_items(kind, items)
+
+    def skip_items(self, kind: int, items: int) -> None:
         if kind != STRING and kind not in SCALARS:
             raise _Damaged(f"a value has the unknown type {kind}")
         size = self._strings_size(items) if kind == STRING else items * struct.calcsize(SCALARS[kind])

@@ -1,6 +1,7 @@
 """Moves MXFP4 weights from transformers' layout into ggml's. No value changes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ollama_native.formats.safetensors_file import StoredTensor
 from ollama_native.formats.stream import Chunks
@@ -10,12 +11,17 @@ BLOCK_BYTES = BLOCK_VALUES // 2
 
 
 def repack(blocks: StoredTensor, scales: StoredTensor, rows: slice) -> Chunks:
-    """These `rows` of each expert. A stored byte holds two neighbours, and ggml's two values half a block apart."""
+    """These `rows` of each expert."""
     for expert in range(blocks.shape[0]):
         pairs, exponents = (tensor.raw(expert, expert + 1)[0, rows] for tensor in (blocks, scales))
-        first, second = np.split(pairs, 2, axis=-1)
-        packed = np.empty((*exponents.shape, 1 + BLOCK_BYTES), np.uint8)
-        packed[..., 0] = exponents
-        packed[..., 1::2] = (first & 0x0F) | (second << 4)
-        packed[..., 2::2] = (first >> 4) | (second & 0xF0)
-        yield packed.tobytes()
+        yield pack(pairs, exponents).tobytes()
+
+
+def pack(pairs: NDArray[np.uint8], exponents: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A stored byte holds two neighbours, and ggml's two values half a block apart."""
+    first, second = np.split(pairs, 2, axis=-1)
+    packed = np.empty((*exponents.shape, 1 + BLOCK_BYTES), np.uint8)
+    packed[..., 0] = exponents
+    packed[..., 1::2] = (first & 0x0F) | (second << 4)
+    packed[..., 2::2] = (first >> 4) | (second & 0xF0)
+    return packed

@@ -29,6 +29,7 @@ class PromptCache:
             # It stands for the pin of llama.cpp, the patches, our kernels and the compiler's flags.
             "module": _identities([core.__file__]),
             "weights": _identities(source.spec.weights),
+            "translation": source.table and source.table.digest(),
             "adapters": _identities(source.spec.adapters),
             "placement": [options.num_gpu, options.main_gpu],
         }

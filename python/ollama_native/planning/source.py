@@ -8,12 +8,16 @@ from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError, ModelFileError, NotEnoughMemoryError
 from ollama_native.estimate import CPU, Need
-from ollama_native.formats.gguf_file import Header, read_header
+from ollama_native.formats.gguf_file import read_header
+from ollama_native.formats.library.text import translate
+from ollama_native.formats.library.view import View
 from ollama_native.formats.purpose import purpose
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
 from ollama_native.options import LoadOptions
 from ollama_native.planning.shape import Shape
+from ollama_native.planning.table import Table
+from ollama_native.refusals import check_architecture
 from ollama_native.request import ModelSpec
 
 _FLOAT_BYTES = 4
@@ -38,23 +42,27 @@ class Plan:
 
 class Source:
     def __init__(self, spec: ModelSpec, options: LoadOptions) -> None:
-        headers = [read_header(path) for path in spec.weights]
-        _check_architecture(spec, headers[0])
+        self.headers = [read_header(path) for path in spec.weights]
+        view = translate(self.headers)
+        _check_architecture(spec, view)
         self.spec = spec
-        self.metadata = headers[0].metadata
-        self.embeds, self.ranks = purpose(headers[0].metadata, (t.name for part in headers for t in part.tensors))
+        self.metadata = view.metadata
+        """As llama.cpp sees it, which for a file of Ollama's library is not as `headers` have it."""
+        self.table = Table(view, self.headers) if view.is_translated else None
+        self.embeds, self.ranks = purpose(self.metadata, view.tensors)
         self.normalizer = Normalizer(self.metadata)
-        layers = self.metadata.get(f"{headers[0].architecture}.block_count")
+        layers = view.get("block_count")
         self.all_layers_asked_for = options.num_gpu < 0 or (isinstance(layers, int) and options.num_gpu > layers)
-        self._attached_bytes = sum(map(_tensor_bytes, spec.adapters + spec.projectors))
+        self._attached_bytes = sum(map(_tensor_bytes, spec.adapters))
         self._use_mmap = options.use_mmap
         self._read = partial(
             core.Model,
-            spec.weights,
+            self.table.paths if self.table else spec.weights,
             gpu_layers=options.num_gpu,
             main_gpu=options.main_gpu,
             flags=self.normalizer.overrides,
             adapters=spec.adapters,
+            table=self.table.native if self.table else None,
         )
 
     def outline(self) -> core.Model:
@@ -75,7 +83,7 @@ class Source:
         # As much again as the cache, which has a state for each sequence.
         checkpoints = sum(need.cache for need in needs.values()) if outline.is_recurrent else 0
         needs[CPU] += Need(cache=checkpoints, working=_host_bytes(outline, shape))
-        # A dry run reads no adapter or projector. They go where most of the weights are.
+        # A dry run reads no adapter. It goes where most of the weights are.
         needs[max(needs, key=lambda device: needs[device].weights)] += Need(weights=self._attached_bytes)
         return Plan(shape, needs, checkpoints, layouts)
 
@@ -84,6 +92,8 @@ class Source:
         mostly_copied = plan.on_cpu and 2 * plan.layouts.get("file", 0) < sum(plan.layouts.values())
         with explained(self.spec, "its weights"):
             model = self._read(use_mmap=self._use_mmap and not mostly_copied)
+        if self.table:
+            self.table.check_current()
         with explained(self.spec, f"the cache and buffers for num_ctx {plan.shape.num_ctx}"):
             return model, plan.shape.create(model, threads)
 
@@ -125,14 +135,15 @@ def _tensor_bytes(path: Path) -> int:
     return sum(tensor.size for tensor in read_header(path).tensors)
 
 
-def _check_architecture(spec: ModelSpec, header: Header) -> None:
-    if header.architecture == "clip":
+def _check_architecture(spec: ModelSpec, view: View) -> None:
+    if view.architecture == "clip":
         inputs = " and ".join(core.projector_inputs(spec.weights[0])) or "media"
         raise ModelFileError(f"{spec.name} is a projector for {inputs}; name the language model that goes with it")
-    if header.metadata.get("general.type") == "adapter":
+    if view.get("general.type") == "adapter":
         raise ModelFileError(f"{spec.name} is a LoRA adapter; name it as the ADAPTER of a Modelfile")
-    if header.architecture not in core.architectures():
+    check_architecture(view.architecture)
+    if view.architecture not in core.architectures():
         raise ModelFileError(
-            f'{spec.name} has the unknown architecture "{header.architecture}"; '
+            f'{spec.name} has the unknown architecture "{view.architecture}"; '
             "use a GGUF that was made for llama.cpp, or a newer ollama-native"
         )

@@ -10,6 +10,7 @@ from ollama_native.errors import Error, InvalidRequestError, ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats import gguf_writer
 from ollama_native.formats.adapter import check_adapter
+from ollama_native.formats.library.text import translate
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.store import manifest as media
@@ -155,7 +156,8 @@ class _Importer:
 
     def adapter(self, source: Gguf | Checkpoint, main: Sequence[Layer]) -> Layer:
         headers = [read_header(self._draft.path_of(layer)) for layer in main]
-        base = sorted(headers, key=lambda part: not part.architecture)  # Only the first part of a split model has one.
+        parts = sorted(headers, key=lambda part: not part.architecture)  # Only the first part of a split model has one.
+        base = [translate(parts).header()]
         if isinstance(source, Gguf):
             check_adapter(read_header(source.parts[0]), base)
             return self.copied(source.parts, media.ADAPTER)

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ollama_native.errors import InvalidRequestError, ModelFileError
+from ollama_native import refusals
+from ollama_native.errors import Error, InvalidRequestError, ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats import ggml_types, gguf_writer
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import Header, read_header, read_parts
+from ollama_native.formats.library.text import FAMILIES, translate
 from ollama_native.store import manifest as media
 from ollama_native.store import stand_in
 from ollama_native.store.contents import strings
@@ -24,6 +26,8 @@ from ollama_native.wire import units
 
 if TYPE_CHECKING:
     from ollama_native.formats.convert import Converter
+    from ollama_native.formats.converters import AnyConverter
+    from ollama_native.formats.upstream import UpstreamConverter
 
 ORIGIN = "ollama_native_origin"
 """A key of ours in the config, which Ollama ignores: the fingerprint of what the weights were made from."""
@@ -119,16 +123,20 @@ def checked_type(text: str) -> str:
 
 def from_checkpoint(draft: Draft, checkpoint: Checkpoint, type_name: str | None, origin: str) -> Weights:
     """Converted only if the store has no weights of this `origin`. Without a type, the usual one for its kind."""
-    from ollama_native.formats.convert import Converter
+    from ollama_native.formats.converters import converter_for
 
     if known := made_from(draft, origin, draft.store.names()):
         return known
-    converter = Converter(checkpoint)
+    converter = converter_for(checkpoint)
     shards = [checkpoint.files[name] for name in converter.shards(checkpoint.files)]
     return convert(draft, converter, shards, type_name or converter.default_type, origin)
 
 
-def convert(draft: Draft, converter: Converter, shards: Sequence[Path], type_name: str, origin: str) -> Weights:
+def convert(draft: Draft, converter: AnyConverter, shards: Sequence[Path], type_name: str, origin: str) -> Weights:
+    from ollama_native.formats.upstream import UpstreamConverter
+
+    if isinstance(converter, UpstreamConverter):
+        return _convert_with_upstream(draft, converter, shards, type_name, origin)
     converter.check_type(type_name)
     tower = converter.projector(shards, type_name)
     for warning in converter.warnings:
@@ -142,6 +150,38 @@ def _text_weights(draft: Draft, converter: Converter, shards: Sequence[Path], ty
         return draft.add(media.MODEL, converter.convert(shards, type_name), Progress(f"converting to {type_name}"))
     lossless = draft.save(converter.convert(shards, None), draft.new_path(), Progress("converting to GGUF"))
     return _quantize(draft, read_header(lossless), type_name)
+
+
+def _convert_with_upstream(
+    draft: Draft, converter: UpstreamConverter, shards: Sequence[Path], type_name: str, origin: str
+) -> Weights:
+    direct = type_name if type_name in ggml_types.ONE_PASS_TYPES else None
+    status = f"converting to {direct or 'GGUF'} with llama.cpp's converter"
+
+    def waiting(completed: int, total: int) -> None:
+        draft.need_room(0 if completed else total)
+        draft.report(Progress(status, None, total, completed))
+
+    try:
+        model, tower = converter.convert(draft.new_path().parent, shards, direct, waiting)
+    except Error:
+        draft.need_room(1 << 20)  # On a full disk the child cannot even say what went wrong.
+        raise
+    for warning in converter.warnings:
+        draft.report(Progress(f"warning: {warning}"))
+    _check_loadable(converter.checkpoint, model)
+    layer = draft.adopt(media.MODEL, model) if direct else _quantize(draft, read_header(model), type_name)
+    return Weights(layer, origin, (draft.adopt(media.PROJECTOR, tower),) if tower else ())
+
+
+def _check_loadable(checkpoint: Checkpoint, model: Path) -> None:
+    """Upstream's converter writes the tensors that it finds, and does not notice one that is missing."""
+    from ollama_native.native import core
+
+    try:
+        core.Model([model], gpu_layers=0, dry_run=True)
+    except (RuntimeError, ValueError) as error:
+        raise checkpoint.error(f"llama.cpp cannot load what its converter made of it: {error}") from None
 
 
 def import_gguf(draft: Draft, paths: Sequence[Path]) -> Layer:
@@ -160,6 +200,12 @@ def quantized(draft: Draft, parts: Sequence[Header], type_name: str) -> Layer:
         )
     if reason := _why_unknown(parts[0]):
         raise ModelFileError(f"cannot quantize to {type_name}: {reason}")
+    if (view := translate(parts)).is_translated:
+        # llama.cpp gets the text model as it knows it. The result has the old layout again, which Ollama runs too.
+        text = read_header(draft.save(view.write(), draft.new_path(), Progress("translating GGUF")))
+        smaller = read_header(_quantized_file(draft, text, type_name))
+        text.path.unlink()
+        return draft.add(media.MODEL, view.restore(smaller), Progress("writing GGUF"))
     if len(parts) > 1:
         parts = [read_header(draft.save(gguf_writer.merge(parts), draft.new_path(), Progress("merging parts")))]
     return _quantize(draft, parts[0], type_name)
@@ -174,7 +220,8 @@ def kind_of(header: Header) -> str:
 
 
 def check_model(header: Header, report: Report) -> None:
-    """An architecture that only Ollama runs is worth storing, as the store is shared, so it gets a warning."""
+    """An unknown architecture may run in Ollama, which shares the store, so it gets only a warning."""
+    refusals.check_architecture(header.architecture)
     if (kind := kind_of(header)) != "model":
         raise ModelFileError(f"{header.path.name} is not a model, but a GGUF file of type {kind}")
     if not header.architecture:
@@ -186,12 +233,16 @@ def check_model(header: Header, report: Report) -> None:
 def _why_unknown(header: Header) -> str | None:
     from ollama_native.native import core
 
-    if header.architecture in core.architectures():
+    if header.architecture in (*core.architectures(), *FAMILIES):
         return None
     return f'the model has the unknown architecture "{header.architecture}"; a newer ollama-native may run it'
 
 
 def _quantize(draft: Draft, source: Header, type_name: str) -> Layer:
+    return draft.adopt(media.MODEL, _quantized_file(draft, source, type_name))
+
+
+def _quantized_file(draft: Draft, source: Header, type_name: str) -> Path:
     from ollama_native.native import core
 
     draft.report(Progress(f"quantizing {source.file_type} model to {type_name}"))
@@ -201,4 +252,4 @@ def _quantize(draft: Draft, source: Header, type_name: str) -> Layer:
     except (RuntimeError, ValueError) as error:
         draft.need_room(1 << 20)  # llama.cpp reports a full disk only as a failed stream.
         raise ModelFileError(f"cannot quantize to {type_name}: {error}") from None
-    return draft.adopt(media.MODEL, target)
+    return target
