@@ -18,6 +18,7 @@ namespace {
 
 // Upstream counts cells in 32 bits and pads the count.
 constexpr int64_t kMostCells = 1 << 30;
+constexpr char kAlone[] = "the rows of an image need a batch of their own";
 constexpr llama_state_seq_flags kRecurrentPart = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
 
 bool has_pooling(const Model& model) {
@@ -91,6 +92,7 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
     if (!context_) {
         throw_logged("the context could not be created");
     }
+    causal_ = llama_get_causal_attn(context_.get());
     if (model_->dry_run()) {
         return;
     }
@@ -121,6 +123,33 @@ Context::~Context() {
 
 void Context::check_sequence(llama_seq_id sequence) const { check_range("a sequence id", sequence, 0, n_seq_ - 1); }
 
+int64_t Context::most_positions() const {
+    // Models with learned positions look them up in a table of this size.
+    const int64_t trained = llama_model_n_ctx_train(model_->get());
+    return trained > 0 ? trained : kMostCells;
+}
+
+void Context::add_rows(const Batch::Image& image, int64_t count) {
+    const Rows& rows = *image.rows;
+    if (rows.model.lock() != model_ || embeddings_) {
+        throw std::invalid_argument("rows must come from the projector of this model, and not be pooled");
+    }
+    check_sequence(image.sequence);
+    check_range("a tile's position", image.position, 0, most_positions() - rows.tile.positions());
+    const mtmd_image_tokens* grid = mtmd_input_chunk_get_tokens_image(rows.tile.chunk.get());
+    for (int64_t i = image.start; i < image.start + count; ++i) {
+        const llama_embd values{rows.values.data() + i * rows.width(), 1, rows.width()};
+        const int32_t row = llama_batch_ext_add_embd(batch_.get(), image.sequence, values);
+        const mtmd_decoder_pos at = mtmd_image_tokens_get_decoder_pos(grid, image.position, i);
+        // A model without M-RoPE reads the first.
+        const llama_pos position[] = {llama_pos(at.t), llama_pos(at.y), llama_pos(at.x), llama_pos(at.z)};
+        if (row < 0 || !llama_batch_ext_set_pos(batch_.get(), row, position) ||
+            !llama_batch_ext_set_output_logits(batch_.get(), row, image.logits && row == count - 1)) {
+            throw_logged("llama.cpp refused a row of the image");
+        }
+    }
+}
+
 void Context::fill(const Batch& batch) {
     check_range("the size of a batch", batch.size, 1, n_batch());
     int64_t outputs = 0;
@@ -128,14 +157,15 @@ void Context::fill(const Batch& batch) {
         outputs += run.logits;
     }
     check_range("the number of rows with logits", outputs, 0, embeddings_ ? 0 : n_outputs_);
-    // Models with learned positions look them up in a table of this size.
-    const int64_t trained = llama_model_n_ctx_train(model_->get());
     llama_batch_ext_clear(batch_.get());
+    if (batch.image) {
+        add_rows(*batch.image, batch.size);
+    }
     for (const Batch::Run& run : batch.runs) {
         check_sequence(run.sequence);
         model_->check_tokens(run.tokens);
         const int64_t count = run.tokens.size();
-        check_range("a run's position", run.position, 0, (trained > 0 ? trained : kMostCells) - count);
+        check_range("a run's position", run.position, 0, most_positions() - count);
         // Our patch to BERT reads this as the token type.
         const auto type = static_cast<llama_decision_order>(run.second_text);
         for (int64_t i = 0; i < count; ++i) {
@@ -162,6 +192,8 @@ bool Context::process(const Batch& batch) {
     clear_errors();
     has_logits_.clear();
     fill(batch);
+    // It is one flag for all rows, which is why an image has its batch to itself.
+    llama_set_causal_attn(context_.get(), causal_ && !(batch.image && batch.image->rows->tile.both_ways));
     const int32_t status = llama_process(context_.get(), LLAMA_PROCESS_TYPE_DECODE, batch_.get());
     if (status == 1) {
         return false;
@@ -174,6 +206,10 @@ bool Context::process(const Batch& batch) {
     }
     // A GPU would return at once, and the scheduler sizes its chunks by how long this call takes.
     llama_synchronize(context_.get());
+    if (batch.image) {
+        has_logits_.resize(batch.size);
+        has_logits_.back() = batch.image->logits;
+    }
     for (const Batch::Run& run : batch.runs) {
         has_logits_.insert(has_logits_.end(), run.tokens.size() - run.logits, false);
         has_logits_.insert(has_logits_.end(), run.logits, true);
@@ -295,6 +331,9 @@ void bind_context(py::module_& module) {
             "add",
             [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position, int64_t logits,
                bool second_text) {
+                if (self.image) {
+                    throw std::invalid_argument(kAlone);
+                }
                 check_range("the length of a run", tokens.size(), 1, kMostCells);
                 check_range("the number of a run's rows with logits", logits, 0, tokens.size());
                 self.size += tokens.size();
@@ -304,6 +343,21 @@ void bind_context(py::module_& module) {
             "sequence"_a, "tokens"_a, "position"_a, "logits"_a = 0, py::kw_only(), "second_text"_a = false,
             "Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.\n\n"
             "With `second_text`, a BERT reranker gives them token type 1.")
+        .def(
+            "add_rows",
+            [](Batch& self, llama_seq_id sequence, std::shared_ptr<Rows> rows, int64_t start, int64_t stop,
+               llama_pos position, bool logits) {
+                if (self.size) {
+                    throw std::invalid_argument(kAlone);
+                }
+                check_range("start", start, 0, rows->tile.rows() - 1);
+                check_range("stop", stop, start + 1, rows->tile.rows());
+                self.image = {sequence, std::move(rows), start, position, logits};
+                self.size = stop - start;
+                return self.size - 1;
+            },
+            "sequence"_a, "rows"_a.none(false), "start"_a, "stop"_a, "position"_a, "logits"_a = false,
+            "Fill an empty batch with some rows of a tile that is at `position`. Returns the row of the last.")
         .def("__len__", [](const Batch& self) { return self.size; });
 
     py::class_<Checkpoint>(module, "Checkpoint", "The recurrent state of a sequence after its first `length` tokens.")

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "ggml-cpu.h"
+#include "media.h"
 #include "model.h"
 
 namespace ollama_native {
@@ -22,7 +23,16 @@ struct Batch {
         int64_t logits;  // how many of the last tokens get them
         bool second_text;
     };
+    // Some rows of a tile, which are then all that the batch holds.
+    struct Image {
+        llama_seq_id sequence;
+        std::shared_ptr<Rows> rows;
+        int64_t start;
+        llama_pos position;  // of the tile
+        bool logits;         // for the last
+    };
     std::vector<Run> runs;
+    std::optional<Image> image;
     int64_t size = 0;
 };
 
@@ -84,6 +94,8 @@ class Context {
   private:
     void check_sequence(llama_seq_id sequence) const;
     void fill(const Batch& batch);
+    void add_rows(const Batch::Image& image, int64_t count);
+    int64_t most_positions() const;
     llama_memory_t cache() const { return llama_get_memory(context_.get()); }
 
     template <class T>
@@ -92,6 +104,7 @@ class Context {
     std::shared_ptr<Model> model_;
     const int64_t n_seq_, n_outputs_;
     const bool embeddings_;
+    bool causal_ = true;  // for text
     std::shared_ptr<Threads> threads_;
     llama_context_ptr context_;
     Owned<llama_batch_ext> batch_{nullptr, llama_batch_ext_free};

@@ -12,10 +12,10 @@ PYBIND11_MODULE(_core, module) {
     module.def("set_verbose", set_verbose, "verbose"_a, "Send llama.cpp's log to stderr, or stop doing so.");
     bind_model(module);
     bind_tokenizer(module);
+    bind_media(module);
     bind_context(module);
     bind_sampler(module);
     bind_chat(module);
     bind_quantize(module);
-    bind_media(module);
     bind_kernels(module);
 }

@@ -9,7 +9,7 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Model', 'Node', 'Sampler', 'Threads', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'devices', 'kernel_sets', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
 class Device:
     """
     Something that ggml can compute on.
@@ -29,11 +29,19 @@ class Device:
     @property
     def total_bytes(self) -> int:
         ...
+class Table:
+    """
+    What a `Model` reads instead of its files' own headers.
+    """
+    def __init__(self, header: bytes, places: collections.abc.Sequence[tuple[typing.SupportsInt | typing.SupportsIndex, typing.SupportsInt | typing.SupportsIndex]]) -> None:
+        """
+        `header` is that of a GGUF file. `places` has each tensor's file, by number, and its offset there.
+        """
 class Model:
     """
     The weights and vocabulary of a GGUF file, or of its parts in order.
     """
-    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = -1, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}, adapters: collections.abc.Sequence[os.PathLike | str | bytes] = []) -> None:
+    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = -1, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}, adapters: collections.abc.Sequence[os.PathLike | str | bytes] = [], table: Table | None = None) -> None:
         """
         With `dry_run` no weight is read, and its contexts can only report `memory()`. `flags` replace boolean metadata. The LoRA `adapters` apply to all its contexts; a dry run ignores them.
         """
@@ -91,6 +99,72 @@ class Tokenizer:
         """
         Those that stand for no text.
         """
+class ProjectorNeeds:
+    @property
+    def both_ways(self) -> bool:
+        ...
+    @property
+    def bytes(self) -> dict[str, int]:
+        """
+        Of weights and compute buffers, by device name.
+        """
+    @property
+    def most_rows(self) -> int:
+        """
+        Of one tile.
+        """
+class Tile:
+    """
+    An image, or one tile of it, as the encoder takes it.
+    """
+    def has_same_pixels(self, other: Tile) -> bool:
+        ...
+    @property
+    def both_ways(self) -> bool:
+        """
+        Whether the rows attend to each other.
+        """
+    @property
+    def positions(self) -> int:
+        """
+        How far the rows advance the position.
+        """
+    @property
+    def rows(self) -> int:
+        """
+        Each fills a cell of the cache.
+        """
+class Rows:
+    """
+    What the encoder made of a tile.
+    """
+    def values(self) -> numpy.typing.NDArray[numpy.float32]:
+        ...
+    @property
+    def size_bytes(self) -> int:
+        ...
+class Projector:
+    """
+    The image encoder of a model, on the first of its devices.
+    """
+    def __init__(self, path: os.PathLike | str | bytes, model: Model, *, threads: typing.SupportsInt | typing.SupportsIndex, least_rows: typing.SupportsInt | typing.SupportsIndex = -1, most_rows: typing.SupportsInt | typing.SupportsIndex = -1, flash_attention: bool | None = None) -> None:
+        """
+        A model that resizes images gives each so many rows, if they are set.
+        """
+    def lay_out(self, width: typing.SupportsInt | typing.SupportsIndex, height: typing.SupportsInt | typing.SupportsIndex, rgb: bytes | None = None) -> list[list[int] | Tile]:
+        """
+        The tiles of an image, and the tokens around them. Without `rgb`, the tiles cannot be encoded.
+        """
+class Encoding:
+    """
+    Encodes a tile in turns. A projector does one at a time, until it ends or is dropped.
+    """
+    def __init__(self, projector: Projector, tile: Tile) -> None:
+        ...
+    def advance(self, seconds: typing.SupportsFloat | typing.SupportsIndex) -> Rows | None:
+        """
+        Go on until the first layer that ends after `seconds`. None if more are left.
+        """
 class Batch:
     """
     Runs of tokens to evaluate together.
@@ -104,6 +178,10 @@ class Batch:
         Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.
         
         With `second_text`, a BERT reranker gives them token type 1.
+        """
+    def add_rows(self, sequence: typing.SupportsInt | typing.SupportsIndex, rows: Rows, start: typing.SupportsInt | typing.SupportsIndex, stop: typing.SupportsInt | typing.SupportsIndex, position: typing.SupportsInt | typing.SupportsIndex, logits: bool = False) -> int:
+        """
+        Fill an empty batch with some rows of a tile that is at `position`. Returns the row of the last.
         """
 class Checkpoint:
     """
@@ -354,11 +432,19 @@ def attention_tasks(heads: typing.SupportsInt | typing.SupportsIndex, rows: typi
     """
     The rows in each task of an attention, in which so many rows read each head of the cache.
     """
+def dequantize(type_number: typing.SupportsInt | typing.SupportsIndex, data: bytes) -> numpy.typing.NDArray[numpy.float32]:
+    """
+    The values of blocks of a quantised ggml type.
+    """
 def devices() -> list[Device]:
     ...
 def kernel_sets() -> list[str]:
     """
     The sets of our kernels that this CPU can run, fastest first.
+    """
+def measure_projector(path: os.PathLike | str | bytes, model: Model, *, least_rows: typing.SupportsInt | typing.SupportsIndex = -1, most_rows: typing.SupportsInt | typing.SupportsIndex = -1, flash_attention: bool | None = None) -> ProjectorNeeds:
+    """
+    What a `Projector` with these arguments would take. No weight is read.
     """
 def product_tasks(panels: typing.SupportsInt | typing.SupportsIndex, groups: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex) -> list[int]:
     """

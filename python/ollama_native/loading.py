@@ -1,15 +1,17 @@
 """From a GGUF file to a native model and context, or to one clear reason why not."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ollama_native import settings
+from ollama_native.errors import ModelFileError
 from ollama_native.estimate import Estimate, MakeRoom
 from ollama_native.jinja import JinjaTemplate
 from ollama_native.native import core, kernels
 from ollama_native.options import LoadOptions
-from ollama_native.planning.dry_run import dry_run
+from ollama_native.planning.dry_run import DryRun, dry_run
 from ollama_native.planning.shape import Shape
 from ollama_native.planning.source import Source, explained
 from ollama_native.request import ModelSpec
@@ -37,6 +39,10 @@ class Loaded:
     size_bytes: int
     vram_bytes: int
     saved_prompts: "Blocks | None"
+    projector: core.Projector | None
+    blindness: str
+    """Why its projector cannot be used, if it has such a one."""
+    image_cache_bytes: int
 
 
 def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.check) -> Loaded:
@@ -48,6 +54,7 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
     run.estimate.log_omissions()
     model, context = source.load(run.plan)
     draft = run.draft[0].load(run.draft[1], context.threads) if run.draft else None
+    projector, blindness = _projector(spec, model, run)
     with explained(spec):
         # llama.cpp does not read this list, which converters write for a model with many ways to end a reply.
         more_end_tokens = source.metadata.get("tokenizer.ggml.eos_token_ids")
@@ -65,7 +72,18 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
         size_bytes=run.estimate.size_bytes,
         vram_bytes=run.estimate.vram_bytes,
         saved_prompts=prompt_cache.blocks(model, context, run.plan) if prompt_cache else None,
+        projector=projector,
+        blindness=blindness,
+        image_cache_bytes=run.projector.cache_bytes if run.projector else 0,
     )
+
+
+def _projector(spec: ModelSpec, model: core.Model, run: DryRun) -> tuple[core.Projector | None, str]:
+    try:
+        return run.projector.load(spec, model, run.plan.shape) if run.projector else None, run.blindness
+    except ModelFileError as error:  # Only now is it compared with the model.
+        logging.getLogger(__package__).warning("%s", error)
+        return None, str(error)
 
 
 def _prompt_cache(source: Source, options: LoadOptions) -> "PromptCache | None":

@@ -9,7 +9,7 @@ from typing import Any
 from ollama_native import machine
 from ollama_native.chat.layouts import Layouts
 from ollama_native.chat.pairs import SeparatedPairs, TemplatedPairs
-from ollama_native.chat.prompt import Prompt, PromptBuilder
+from ollama_native.chat.prompt import PromptBuilder
 from ollama_native.chat.reply.expecting import enforced
 from ollama_native.chat.reply.sorting import Sorter
 from ollama_native.engine.cache import PrefixCache
@@ -17,6 +17,7 @@ from ollama_native.engine.checkpoints import Checkpoints
 from ollama_native.engine.drafting.drafter import Drafter
 from ollama_native.engine.drafting.model import DraftModel
 from ollama_native.engine.embedder import PACK_TOKENS, Embedder, Embedding, Input, Ranking
+from ollama_native.engine.encoder import Encoder
 from ollama_native.engine.generation import Generation, Task, make_sampler
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.grammar import Grammars
@@ -40,6 +41,7 @@ from ollama_native.request import (
 )
 from ollama_native.rules import Stages
 from ollama_native.tokenizer import Tokenizer
+from ollama_native.vision import Sight, Viewing
 
 _Work = Request | EmbedRequest | RerankRequest
 
@@ -98,17 +100,20 @@ class _TextFront:
         self._grammars = Grammars(self.tokenizer)
         layouts = Layouts(loaded.jinja, self.tokenizer.special_pattern, loaded.metadata["general.architecture"])
         self._prompts = PromptBuilder(self.tokenizer, layouts)
+        self._sight = Sight(loaded.projector, loaded.blindness) if loaded.projector or loaded.blindness else None
         self.engine = Engine(_generator(loaded))
 
     def submit(self, request: _Work, sink: Sink) -> Cancel:
         if not isinstance(request, Request):
             raise _wrong_kind(request, "a text model")
-        prompt = self._prompts.build(request, self._num_ctx)
+        viewing = Viewing(self._sight) if self._sight else None
+        prompt = self._prompts.build(request, self._num_ctx, viewing.see if viewing else None)
         if request.render_only:
-            sink(Answer(Rendered(prompt.text, token_count=len(prompt.tokens))))
+            sink(Answer(Rendered(prompt.text, prompt.image_count, len(prompt.tokens))))
             return _nothing
         guide, expected, warnings = enforced(prompt.syntax, prompt.expected, self._guide, self._grammars.check)
-        task = self._task(request, prompt, guide)
+        sequence = Sequence.showing(prompt.tokens, viewing.images.values() if viewing else ())
+        task = self._task(request, sequence, prompt.dropped_tokens, guide)
         sorter = Sorter(prompt.syntax.reader(expected), sink, self._count_tokens, warnings)
         sampler = make_sampler(self._model, task, self._num_ctx)
         return self.engine.submit(Generation(task, sampler, self._vocabulary, self._num_ctx, sorter))
@@ -119,22 +124,20 @@ class _TextFront:
     def _count_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode_bare([(text, False)]))
 
-    def _task(self, request: Request, prompt: Prompt, guide: Guide | None) -> Task:
+    def _task(self, request: Request, sequence: Sequence, truncated: int, guide: Guide | None) -> Task:
         if request.top_logprobs is not None and not 0 <= request.top_logprobs <= MOST_TOP_LOGPROBS:
             raise InvalidRequestError(f"top_logprobs must be between 0 and {MOST_TOP_LOGPROBS}")
         options = Options.of(request.preset.options, request.options)
         self.tokenizer.check(list(options.logit_bias), "logit_bias token")
-        sequence = Sequence(prompt.tokens)
         if not sequence.tokens:
             raise InvalidRequestError("the prompt is empty")
         keep = len(sequence.tokens) if options.num_keep < 0 else options.num_keep + len(self.tokenizer.prefix)
-        truncated = prompt.dropped_tokens
         if len(sequence.tokens) > self._num_ctx:
             if not (request.truncate and request.shift):
                 raise _too_long(len(sequence.tokens), self._num_ctx)
-            truncated += len(sequence.shorten(self._num_ctx, keep))
+            truncated += _shorten(sequence, self._num_ctx, keep)
         wants_context = request.messages is None and not request.raw
-        context = tuple(self.tokenizer.unwrap(sequence.tokens)) if wants_context else None
+        context = tuple(self.tokenizer.unwrap(sequence.text_tokens())) if wants_context else None
         return Task(sequence, options, keep, request.shift, request.top_logprobs, truncated, context, guide)
 
 
@@ -195,12 +198,22 @@ class _RerankFront:
 
 def _generator(loaded: Loaded) -> Generator:
     context, num_ctx = loaded.context, loaded.shape.num_ctx
+    encoder = Encoder(loaded.projector, loaded.image_cache_bytes) if loaded.projector else None
     if loaded.model.is_recurrent:
         cache = PrefixCache(context, Checkpoints(loaded.checkpoint_bytes))
-        return Generator(context, num_ctx, cache, None, loaded.saved_prompts)
+        return Generator(context, num_ctx, cache, None, loaded.saved_prompts, encoder)
     draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
     drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
-    return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts)
+    return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts, encoder)
+
+
+def _shorten(sequence: Sequence, num_ctx: int, keep: int) -> int:
+    """A reply without the last image would be about something else, so that one is never given up."""
+    length, last = len(sequence.tokens), sequence.images[-1:]
+    discarded = sequence.shorten(num_ctx, keep)
+    if last and (last[0].start in discarded or len(sequence.tokens) > num_ctx):
+        raise _too_long(length, num_ctx, f", of which the last image takes {last[0].stop - last[0].start}")
+    return len(discarded)
 
 
 def _wordpiece(loaded: Loaded) -> bool:
@@ -232,9 +245,10 @@ def _wrong_kind(request: _Work, kind: str) -> Error:
     return UnsupportedError(f"this model does not support reranking: it is {kind}; use a reranker")
 
 
-def _too_long(tokens: int, num_ctx: int) -> InvalidRequestError:
+def _too_long(tokens: int, num_ctx: int, detail: str = "") -> InvalidRequestError:
     return InvalidRequestError(
-        f"the input length exceeds the context length: {tokens} tokens in {num_ctx}; shorten it or raise num_ctx"
+        f"the input length exceeds the context length: {tokens} tokens in {num_ctx}{detail}; "
+        "shorten it or raise num_ctx"
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ollama_native.engine.checkpoints import Checkpoint, Checkpoints
+from ollama_native.engine.images import STILL
 from ollama_native.engine.sequence import Sequence, common_length
 
 CHECKPOINT_TAILS_TOKENS = (8, 256)
@@ -39,6 +40,12 @@ class Slot:
     """Lengths still to come at which a step must end, for a checkpoint."""
     staged: int = 0
     """Restored cells after `tokens`, which a recurrent model cannot use until the state at their end has come too."""
+    still: int = 0
+    """How many of `tokens` are `STILL`."""
+
+    def position(self, length: int) -> int:
+        """Where the native cache has what follows the first `length` tokens, which do not end within a tile."""
+        return length - self.still + self.tokens[length:].count(STILL) if self.still else length
 
 
 class PrefixCache:
@@ -77,7 +84,7 @@ class PrefixCache:
                 self._memory.copy(source.id, slot.id)
                 if source.staged:
                     self._memory.remove(slot.id, len(source.tokens))
-                slot.tokens, slot.cells = source.tokens.copy(), source.cells.copy()
+                slot.tokens, slot.cells, slot.still = source.tokens.copy(), source.cells.copy(), source.still
         self._idle.remove(slot)
         self._busy.append(slot)
         self.truncate(slot, length)
@@ -104,6 +111,7 @@ class PrefixCache:
     def extend(self, slot: Slot, tokens: list[int]) -> None:
         """Record that `tokens` were evaluated, or restored."""
         slot.tokens += tokens
+        slot.still += tokens.count(STILL)
         slot.cells += itertools.islice(self._cell_names, len(tokens))
         if self._checkpoints and len(slot.tokens) in slot.stops:
             slot.stops.remove(len(slot.tokens))
@@ -139,13 +147,14 @@ class PrefixCache:
         if length == 0 or (length < len(slot.tokens) and not self._rewind(slot, length)):
             self._memory.remove(slot.id)
             length = 0
+        slot.still = length - slot.position(length)
         del slot.tokens[length:], slot.cells[length:]
         slot.stops.clear()
 
     def _rewind(self, slot: Slot, length: int) -> bool:
         if self._checkpoints:
             return self._memory.restore(slot.id, self._checkpoints.use(slot.cells[length - 1]))
-        return self._memory.remove(slot.id, length)
+        return self._memory.remove(slot.id, slot.position(length))
 
     def _best_source(self, sequence: Sequence) -> tuple[Slot, int]:
         slots = self._idle + self._busy

@@ -62,8 +62,8 @@ def make_sampler(model: core.Model, task: Task, num_ctx: int) -> core.Sampler:
         presence_penalty=options.presence_penalty,
         frequency_penalty=options.frequency_penalty,
     )
-    # The whole prompt counts, whether or not the cache spares us from evaluating it.
-    sampler.accept(task.sequence.tokens)
+    # All text of the prompt counts, whether or not the cache spares us from evaluating it.
+    sampler.accept(task.sequence.text_tokens())
     return sampler
 
 

@@ -4,14 +4,15 @@ import time
 
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.drafting.drafter import Drafter
+from ollama_native.engine.encoder import Encoder
 from ollama_native.engine.generation import Generation
 from ollama_native.engine.loop import BatchError, Stepper
-from ollama_native.engine.pace import Pace
+from ollama_native.engine.pace import Pace, turn_s
 from ollama_native.engine.saved.blocks import Blocks
 from ollama_native.engine.saved.restoring import Restorer
 from ollama_native.engine.saved.saving import Saver
 from ollama_native.engine.scheduler import Run, Scheduler
-from ollama_native.engine.sequence import Sequence
+from ollama_native.engine.sequence import PlacedTile, Sequence
 from ollama_native.errors import Error, InvalidRequestError
 from ollama_native.events import Failed
 from ollama_native.native import core
@@ -25,8 +26,9 @@ class Generator(Stepper[Generation]):
         cache: PrefixCache,
         drafter: Drafter | None,
         saved: Blocks | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
-        """A `drafter` needs a model that can go back to any token."""
+        """A `drafter` needs a model that can go back to any token, and a job with images an `encoder`."""
         self._context = context
         self._num_ctx = num_ctx
         self._saver = restorer = None
@@ -35,6 +37,7 @@ class Generator(Stepper[Generation]):
             restorer = Restorer(saved, cache, self._saver)
         self._scheduler = Scheduler(cache, context.n_batch, restorer)
         self._drafter = drafter
+        self._encoder = encoder
         self._pace = Pace()
         self._jobs: dict[Sequence, Generation] = {}
 
@@ -66,13 +69,16 @@ class Generator(Stepper[Generation]):
         if not runs:
             return
         jobs = [self._jobs[run.sequence] for run in runs]
+        tile, tile_rows = runs[0].tile, None
+        if tile and not (tile_rows := self._encode(tile, runs[0], jobs[0])):
+            return
         # A step that reads a prompt already keeps the cores busy, so a draft would save nothing there.
-        drafter = self._drafter if all(run.catches_up and len(run.tokens) == 1 for run in runs) else None
+        drafter = self._drafter if not tile and all(run.catches_up and len(run.tokens) == 1 for run in runs) else None
         if drafter and (drafts := drafter.propose(jobs)):
             for run, job in zip(runs, jobs, strict=True):
                 run.draft = drafts.get(job, [])
         started_s = time.perf_counter()
-        rows = self._evaluate(runs, jobs)
+        rows = self._evaluate(runs, jobs, tile_rows)
         if rows is None:
             if not self._scheduler.make_room():
                 raise RuntimeError("the cache has no room for a single request")
@@ -90,13 +96,28 @@ class Generator(Stepper[Generation]):
             self._drafter.cost.interrupt()
 
     def _prefill_tokens(self, depth: int) -> int:
-        return self._pace.prefill_tokens(depth, streaming=any(job.reply for job in self._jobs.values()))
+        return self._pace.prefill_tokens(depth, streaming=self._streaming)
 
-    def _evaluate(self, runs: list[Run], jobs: list[Generation]) -> list[int] | None:
+    @property
+    def _streaming(self) -> bool:
+        return any(job.reply for job in self._jobs.values())
+
+    def _encode(self, tile: PlacedTile, run: Run, job: Generation) -> core.Rows | None:
+        """Gives the encoder a turn, unless the tile's rows are there. None if it needs another."""
+        assert self._encoder
+        job.begin(run.position)
+        if self._drafter:
+            self._drafter.cost.interrupt()
+        try:
+            return self._encoder.rows(tile.image, tile.number, turn_s(streaming=self._streaming))
+        except Exception as error:
+            raise BatchError(error, [job]) from error
+
+    def _evaluate(self, runs: list[Run], jobs: list[Generation], tile_rows: core.Rows | None) -> list[int] | None:
         """The row of each run's last token, or None if the cache is full."""
         batch, rows = core.Batch(), []
         for run, job in zip(runs, jobs, strict=True):
-            rows.append(batch.add(run.slot.id, run.tokens + run.draft, run.position, run.catches_up + len(run.draft)))
+            rows.append(_add(batch, run, tile_rows))
             if not job.reply:
                 job.begin(run.position)
         try:
@@ -112,7 +133,7 @@ class Generator(Stepper[Generation]):
         # Nothing is dropped from the cache for the sake of a guess.
         for run in runs:
             run.draft = []
-        return self._evaluate(runs, jobs)
+        return self._evaluate(runs, jobs, None)
 
     def _sample(self, run: Run, job: Generation, last_row: int) -> None:
         """Samples as if there were no draft. A guess that was right only means that the next row is there already."""
@@ -134,3 +155,13 @@ class Generator(Stepper[Generation]):
         self._scheduler.remove(job.task.sequence)
         if self._drafter:
             self._drafter.remove(job)
+        if self._encoder and not any(sequence.images and not job.reply for sequence, job in self._jobs.items()):
+            self._encoder.rest()
+
+
+def _add(batch: core.Batch, run: Run, rows: core.Rows | None) -> int:
+    if run.tile and rows:
+        start, position = run.position - run.tile.start, run.slot.position(run.tile.start)
+        return batch.add_rows(run.slot.id, rows, start, start + len(run.tokens), position, run.catches_up)
+    position = run.slot.position(run.position)
+    return batch.add(run.slot.id, run.tokens + run.draft, position, run.catches_up + len(run.draft))

@@ -10,6 +10,10 @@ DOUBLING_DEPTH_TOKENS = 1024
 """The depth at which attention doubles the cost of a token. Most models get there later, which is the safe side."""
 
 
+def turn_s(*, streaming: bool) -> float:
+    return BESIDE_STREAMS_S if streaming else ALONE_S
+
+
 class Pace:
     def __init__(self) -> None:
         self._tokens_per_s = 2 * GRAIN_TOKENS / ALONE_S
@@ -18,7 +22,7 @@ class Pace:
     def prefill_tokens(self, depth: int, *, streaming: bool) -> int:
         """For a chunk that starts after `depth` tokens."""
         slowing = max(1, (DOUBLING_DEPTH_TOKENS + depth) / (DOUBLING_DEPTH_TOKENS + self._depth))
-        tokens = self._tokens_per_s / slowing * (BESIDE_STREAMS_S if streaming else ALONE_S)
+        tokens = self._tokens_per_s / slowing * turn_s(streaming=streaming)
         return max(1, int(tokens) // GRAIN_TOKENS) * GRAIN_TOKENS
 
     def record(self, tokens: int, depth: int, elapsed_s: float) -> None:

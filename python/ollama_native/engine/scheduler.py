@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ollama_native.engine.cache import PrefixCache, Slot
 from ollama_native.engine.saved.restoring import Restorer
-from ollama_native.engine.sequence import Sequence, common_length
+from ollama_native.engine.sequence import PlacedTile, Sequence, common_length
 
 HEADROOM_CELLS = 16
 """Left free for each running sequence when another joins, so that the newcomer is not set aside again at once."""
@@ -31,6 +31,8 @@ class Run:
     catches_up: bool
     draft: list[int] = field(default_factory=list)
     """Guesses at the tokens that follow, which are evaluated as well."""
+    tile: PlacedTile | None = None
+    """Whose rows the tokens stand for. Such a run is alone in its step."""
 
 
 class _Fork(NamedTuple):
@@ -49,6 +51,10 @@ class Scheduler:
         self._running: dict[Sequence, Slot] = {}  # oldest first
         self._following: dict[Sequence, _Fork] = {}
         self._may_admit = True
+        self._looking: Sequence | None = None
+        """Whose image has the encoder. It stays so until that image has been read."""
+        self._image_has_turn = True
+        self._oldest_looks = True
 
     def add(self, sequence: Sequence) -> None:
         """Queue a sequence that fits the cache, and whose spans each fit a batch."""
@@ -71,20 +77,27 @@ class Scheduler:
         """The next step: a token for each sequence that is decoding, and a share of the prompts being read.
 
         `prefill_tokens` gives the size of that share from the position of the deepest of them. A sequence that is being
-        restored from the disk has no part in the step.
+        restored from the disk has no part in the step. While a sequence has come to an image, every other step is for
+        that image alone.
         """
         if self._may_admit:
             self._admit()
         if self._restorer:
             self._restorer.advance()
-        runs, reading = [], []
+        runs, reading, looking = [], [], []
         for sequence, slot in self._running.items():
             if self._restorer and sequence in self._restorer:
                 continue
-            if len(sequence.tokens) == (position := len(slot.tokens)) + 1:
+            if sequence.images and self._is_looking(sequence):
+                looking.append(sequence)
+            elif len(sequence.tokens) == (position := len(slot.tokens)) + 1:
                 runs.append(Run(sequence, slot, position, sequence.tokens[position:], True))
             else:
                 reading.append(sequence)
+        if looking and (self._image_has_turn or not (runs or reading)):
+            self._image_has_turn = False
+            return [self._image_run(self._next_looker(looking), prefill_tokens)]
+        self._image_has_turn = True
         if not reading:
             return runs
         room = self._num_batch - len(runs)
@@ -98,6 +111,8 @@ class Scheduler:
     def commit(self, runs: list[Run]) -> None:
         for run in runs:
             self._cache.extend(run.slot, run.tokens + run.draft)
+            if run.tile and len(run.slot.tokens) == run.tile.stop and run.tile.number == len(run.tile.image.tiles) - 1:
+                self._looking = None
         for follower, (leader, length) in list(self._following.items()):
             if len(self._running[leader].tokens) >= length:
                 del self._following[follower]
@@ -128,6 +143,25 @@ class Scheduler:
         self._stop_leading(sequence)
         self._may_admit = True
 
+    def _is_looking(self, sequence: Sequence) -> bool:
+        """Whether it is to go on with the rows of an image."""
+        return sequence.tokens[len(self._running[sequence].tokens)] < 0
+
+    def _next_looker(self, looking: list[Sequence]) -> Sequence:
+        """Images go in turn to the oldest prompt and to the one that is nearest to its end."""
+        if self._looking not in looking:
+            self._looking = looking[0] if self._oldest_looks else min(looking, key=self._behind)
+            self._oldest_looks = not self._oldest_looks
+        assert self._looking
+        return self._looking
+
+    def _image_run(self, sequence: Sequence, prefill_tokens: Callable[[int], int]) -> Run:
+        position = len(self._running[sequence].tokens)
+        count = self._fitting(sequence, min(prefill_tokens(position), self._num_batch))
+        run = self._run(sequence, max(count, self._smallest_run(sequence)))
+        run.tile = next(sequence.tiles_from(position))
+        return run
+
     def _admit(self) -> None:
         """In order of arrival, so that a long prompt is not overtaken for ever. Only followers let others pass."""
         self._may_admit = False
@@ -150,6 +184,8 @@ class Scheduler:
         if self._restorer:
             self._restorer.end(sequence)
         self._cache.release(self._running.pop(sequence))
+        if self._looking is sequence:
+            self._looking = None
         self._stop_leading(sequence)
 
     def _fork(self, sequence: Sequence) -> _Fork | None:
@@ -196,12 +232,15 @@ class Scheduler:
 
     def _smallest_run(self, sequence: Sequence) -> int:
         position = len(self._running[sequence].tokens)
-        return sequence.cut_after(position + 1) - position
+        return sequence.pause_after(position + 1) - position
 
     def _fitting(self, sequence: Sequence, most: int) -> int:
         slot = self._running[sequence]
         position = len(slot.tokens)
-        return sequence.cut_before(min(position + most, len(sequence.tokens), *slot.stops)) - position
+        end = len(sequence.tokens)
+        if tile := next(sequence.tiles_from(position), None):
+            end = tile.start if position < tile.start else tile.stop
+        return sequence.pause_before(min(position + most, end, *slot.stops)) - position
 
     def _run(self, sequence: Sequence, count: int) -> Run:
         slot = self._running[sequence]

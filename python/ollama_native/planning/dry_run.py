@@ -8,6 +8,7 @@ from ollama_native.estimate import CPU, Estimate, Need, Window
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
 from ollama_native.planning.drafts import plan_draft
+from ollama_native.planning.projector import ProjectorPlan, plan_projector
 from ollama_native.planning.shape import choose_shape, default_windows
 from ollama_native.planning.source import Plan, Source
 
@@ -19,6 +20,9 @@ PROCESS_BYTES = 50_000_000
 class DryRun:
     plan: Plan
     draft: tuple[Source, Plan] | None
+    projector: ProjectorPlan | None
+    blindness: str
+    """Why its projector cannot be used, if it has such a one. It still reads text."""
     estimate: Estimate
 
 
@@ -35,8 +39,12 @@ def dry_run(source: Source, options: LoadOptions) -> DryRun:
 
 def _measure(source: Source, outline: core.Model, options: LoadOptions, window: Window) -> DryRun:
     shape = choose_shape(outline, options, window.tokens(options.num_ctx), embeds=source.embeds, ranks=source.ranks)
-    plan = source.measure(outline, shape)
-    draft, omissions = None, []
+    projector, blindness, draft, omissions = None, "", None, []
+    try:
+        projector = plan_projector(source, outline, shape)
+    except ModelFileError as error:
+        omissions.append(blindness := str(error))
+    plan = source.measure(outline, projector.widened(shape) if projector else shape)
     try:
         draft = plan_draft(source, outline, shape, options)
     except (InvalidRequestError, ModelFileError) as error:
@@ -47,6 +55,7 @@ def _measure(source: Source, outline: core.Model, options: LoadOptions, window: 
     free = {gpu.name: gpu.free_bytes - settings.gpu_overhead_bytes() for gpu in outline.gpus()}
     free[CPU] = machine.available_memory()
     parts = [{CPU: Need(working=PROCESS_BYTES)}, plan.needs, draft[1].needs if draft else {}]
+    parts.append(projector.needs if projector else {})
     estimate = Estimate(
         name=source.spec.name + (f" with the draft model {draft[0].spec.name}" if draft else ""),
         window=window,
@@ -59,4 +68,4 @@ def _measure(source: Source, outline: core.Model, options: LoadOptions, window: 
         + ("unset draft_model",) * bool(options.draft_model),
         omissions=tuple(omissions),
     )
-    return DryRun(plan, draft, estimate)
+    return DryRun(plan, draft, projector, blindness, estimate)

@@ -121,4 +121,5 @@ def _longest_match(source: str, text: str, beat: int) -> tuple[int, int]:
 
 
 def _as_text(tokens: list[int]) -> str:
-    return "".join([chr(token % sys.maxunicode) for token in tokens])
+    """An image's rows become token 0, so that every guess is a token."""
+    return "".join([chr(token % sys.maxunicode) if token > 0 else "\0" for token in tokens])

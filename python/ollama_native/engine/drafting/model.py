@@ -37,7 +37,8 @@ class DraftModel:
     def guess(self, drafts: Mapping[Sequence, list[int]]) -> dict[Sequence, tuple[int, float]]:
         """The likeliest token after each sequence and its draft so far, and its probability.
 
-        A sequence is left out if there is no room for it, or if it takes more than this one step to read.
+        A sequence is left out if it holds an image, if there is no room for it, or if it takes more than this one step
+        to read.
         """
         started_s = time.perf_counter()
         depth = max(len(sequence.tokens) for sequence in drafts)
@@ -45,7 +46,8 @@ class DraftModel:
         batch, runs, rows = core.Batch(), [], {}
         for sequence, draft in drafts.items():
             tokens = sequence.tokens + draft
-            if len(batch) < room and len(tokens) <= self._window and (slot := self._slot(sequence, tokens)):
+            can_read = not sequence.images and len(tokens) <= self._window
+            if len(batch) < room and can_read and (slot := self._slot(sequence, tokens)):
                 position = len(slot.tokens)
                 run = tokens[position : position + room - len(batch)]
                 catches_up = position + len(run) == len(tokens)

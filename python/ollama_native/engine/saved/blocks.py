@@ -45,8 +45,8 @@ class Blocks:
     """Then blocks are of use only together with the state at their end. See `state_chain`."""
 
     def chain(self, sequence: Sequence) -> list[bytes]:
-        """A digest for each whole block, of its tokens and of all before them. It ends before any span."""
-        length = min((span.start for span in sequence.spans), default=len(sequence.tokens))
+        """A digest for each whole block, of its tokens and of all before them. It ends before any span or image."""
+        length = min([len(sequence.tokens), *(s.start for s in sequence.spans), *(s.start for s in sequence.images)])
         chain = [self.key]
         for stop in range(self.block_tokens, length + 1, self.block_tokens):
             tokens = array("i", sequence.tokens[stop - self.block_tokens : stop])

@@ -1,0 +1,80 @@
+"""From an image's file to what stands for it in a prompt."""
+
+import hashlib
+import threading
+from functools import partial
+
+from ollama_native.engine.images import Image, Tile, row_tokens
+from ollama_native.errors import InvalidRequestError
+from ollama_native.native import core
+from ollama_native.pictures import decode
+
+KNOWN_SIZES = 1024
+_KEY_BYTES = 16
+
+
+class Sight:
+    """Threads may share it."""
+
+    def __init__(self, projector: core.Projector | None, blindness: str) -> None:
+        """Without a projector, `blindness` says what is wrong with it."""
+        self._projector = projector
+        self._blindness = blindness
+        # A chat sends all of its images again with each turn, and they need not be decoded for that.
+        self._sizes: dict[bytes, tuple[int, int]] = {}  # least recently used first
+        self._lock = threading.Lock()
+
+    def image(self, data: bytes) -> Image:
+        """Raises `InvalidRequestError` if it is no image, or none that the model can take."""
+        if not self._projector:
+            raise InvalidRequestError(f"this model reads text only, because {self._blindness}")
+        digest = hashlib.sha256(data).digest()
+        tokens: list[int] = []
+        tiles: list[Tile] = []
+        for part in _lay_out(self._projector, *self._size(digest, data)):
+            if isinstance(part, list):
+                tokens += part
+                continue
+            key = hashlib.sha256(digest + str(len(tiles)).encode()).digest()[:_KEY_BYTES]
+            tiles.append(Tile(len(tokens), len(tokens) + part.rows, part.both_ways))
+            tokens += row_tokens(1 + int.from_bytes(key, "big"), part.rows, part.positions)
+        return Image(tokens, tiles, partial(_prepare, self._projector, data))
+
+    def _size(self, digest: bytes, data: bytes) -> tuple[int, int]:
+        if not (size := self._sizes.get(digest)):
+            picture = decode(data)
+            size = picture.width, picture.height
+        with self._lock:
+            self._sizes.pop(digest, None)
+            self._sizes[digest] = size
+            if len(self._sizes) > KNOWN_SIZES:
+                del self._sizes[next(iter(self._sizes))]
+        return size
+
+
+class Viewing:
+    """The images of one request."""
+
+    def __init__(self, sight: Sight) -> None:
+        self._sight = sight
+        self.images: dict[bytes, Image] = {}
+
+    def see(self, data: bytes) -> list[int]:
+        if data not in self.images:
+            self.images[data] = self._sight.image(data)
+        return list(self.images[data].tokens)
+
+
+def _prepare(projector: core.Projector, data: bytes) -> list[core.Tile]:
+    picture = decode(data)
+    parts = _lay_out(projector, picture.width, picture.height, picture.rgb)
+    return [part for part in parts if isinstance(part, core.Tile)]
+
+
+def _lay_out(
+    projector: core.Projector, width: int, height: int, rgb: bytes | None = None
+) -> list[list[int] | core.Tile]:
+    try:
+        return projector.lay_out(width, height, rgb)
+    except (RuntimeError, ValueError) as error:
+        raise InvalidRequestError(f"this model cannot take {width}x{height} pixels ({error}); resize it") from None
