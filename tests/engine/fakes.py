@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.checkpoints import Checkpoints
+from ollama_native.engine.images import STILL
 from ollama_native.engine.scheduler import Scheduler
 from ollama_native.engine.sequence import Sequence
 
@@ -29,6 +30,16 @@ class Checkpoint:
         return b"state" + bytes(self.tokens)
 
 
+def positions(tokens):
+    """As under M-RoPE: all rows of a tile have the position of its first."""
+    places, position = [], 0
+    for index, token in enumerate(tokens):
+        goes_on = index > 0 and token < 0 and token in (STILL, tokens[index - 1])
+        places.append(places[-1] if goes_on else position)
+        position += token != STILL
+    return places
+
+
 class FakeMemory:
     def __init__(self, n_ctx, n_seq, *, recurrent=False):
         self.n_ctx, self.n_seq = n_ctx, n_seq
@@ -40,17 +51,20 @@ class FakeMemory:
 
     def held(self, sequence):
         cells = sorted((cell for cell in self.cells if sequence in cell.owners), key=lambda cell: cell.position)
-        assert [cell.position for cell in cells] == list(range(len(cells)))
-        return [cell.token for cell in cells]
+        tokens = [cell.token for cell in cells]
+        assert [cell.position for cell in cells] == positions(tokens)
+        return tokens
 
     def process(self, runs):
         if len(self.cells) + sum(len(run.tokens + run.draft) for run in runs) > self.n_ctx:
             return False
         for run in runs:
-            assert len(self.held(run.slot.id)) == run.position
+            assert len(held := self.held(run.slot.id)) == run.position
             assert run.slot.id not in self.staged
             tokens = run.tokens + run.draft
-            self.cells += [Cell(token, run.position + i, {run.slot.id}) for i, token in enumerate(tokens)]
+            places, first = positions(held + tokens), run.tile.start if run.tile else run.position
+            assert run.slot.position(first) == places[first]
+            self.cells += [Cell(*each, {run.slot.id}) for each in zip(tokens, places[run.position :], strict=True)]
         return True
 
     def remove(self, sequence, start=0):
@@ -64,7 +78,7 @@ class FakeMemory:
 
     def restore(self, sequence, checkpoint):
         assert self.held(sequence)[: checkpoint.length] == checkpoint.tokens
-        return self._cut(sequence, checkpoint.length)
+        return self._cut(sequence, positions([*checkpoint.tokens, 0])[-1])
 
     def _cut(self, sequence, start):
         self.staged.pop(sequence, None)
@@ -97,8 +111,8 @@ class Rig:
         self.wanted = {}
         self.history = []
 
-    def add(self, tokens, new_tokens=1, spans=()):
-        sequence = Sequence(list(tokens), list(spans))
+    def add(self, tokens, new_tokens=1, spans=(), images=()):
+        sequence = Sequence.showing(list(tokens), images) if images else Sequence(list(tokens), list(spans))
         self.wanted[sequence] = new_tokens
         self.scheduler.add(sequence)
         return sequence
@@ -115,7 +129,9 @@ class Rig:
         for run in runs:
             for edge in (run.position, run.position + len(run.tokens)):
                 assert not any(span.start < edge < span.stop for span in run.sequence.spans)
-            run.draft = [-1] * wrong_guesses * run.catches_up
+            assert {token < 0 for token in run.tokens} == {run.tile is not None}
+            assert not run.tile or len(runs) == 1
+            run.draft = [10**6] * (not run.tile) * wrong_guesses * run.catches_up
         if not self.memory.process(runs):
             assert wrong_guesses or self.scheduler.make_room()
             return []
