@@ -21,7 +21,12 @@ _DESCRIPTION = re.compile(
     r"|\d+_Dense/model\.safetensors"
 )
 _OLDER_TOKENIZER = ("tokenizer.model", "vocab.txt", "vocab.json", "merges.txt")
-_INDEX = "model.safetensors.index.json"
+_FOR_UPSTREAM = re.compile(
+    r"(tokenizer|spiece|sentencepiece\.bpe|tiktoken)\.model(\.v\d+)?|\w+\.tiktoken|tokenizer\.jsonl"
+    r"|(vocab|merges|rwkv_vocab_\w+)\.txt"
+    r"|(vocab|tekken|hadamard_packing|(embedding|hf_quant|video_preprocessor)_config)\.json"
+)
+INDEX = "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
 
 
@@ -29,6 +34,11 @@ def description_files(names: Collection[str]) -> list[str]:
     """Of a repository's files, the small ones that conversion reads."""
     older = () if "tokenizer.json" in names else _OLDER_TOKENIZER
     return sorted(name for name in names if _DESCRIPTION.fullmatch(name) or name in older)
+
+
+def upstream_files(names: Collection[str]) -> list[str]:
+    """The further ones that llama.cpp's converter may read."""
+    return sorted(set(filter(_FOR_UPSTREAM.fullmatch, names)).difference(description_files(names)))
 
 
 def safetensors_files(names: Collection[str]) -> list[str]:
@@ -56,7 +66,8 @@ class Checkpoint:
     @classmethod
     def of_files(cls, label: str, found: Mapping[str, Path]) -> "Checkpoint":
         """With those of the files that conversion may read."""
-        return cls(label, {name: found[name] for name in description_files(found) + safetensors_files(found)})
+        names = description_files(found) + upstream_files(found) + safetensors_files(found)
+        return cls(label, {name: found[name] for name in names})
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -100,7 +111,7 @@ class Checkpoint:
         if "model.safetensors" in names:
             return ["model.safetensors"]
         available = safetensors_files(names)
-        shards = sorted(set(self.json(_INDEX).get("weight_map", {}).values())) or available
+        shards = sorted(set(self.json(INDEX).get("weight_map", {}).values())) or available
         if not shards:
             raise self.error("it has no safetensors weights")
         for shard in shards:

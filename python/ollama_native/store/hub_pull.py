@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ollama_native import options
-from ollama_native.errors import Error, ModelFileError
+from ollama_native.errors import Error, ModelFileError, NetworkError
 from ollama_native.events import Progress
-from ollama_native.formats.checkpoint import Checkpoint, description_files, safetensors_files
+from ollama_native.formats.checkpoint import Checkpoint, description_files, safetensors_files, upstream_files
 from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.formats.stream import Stream
-from ollama_native.store import gguf_choice, weights
+from ollama_native.store import gguf_choice, refusals, weights
 from ollama_native.store import manifest as media
 from ollama_native.store.draft import Draft, Report, drafting
 from ollama_native.store.hub import Repository
@@ -23,6 +23,10 @@ from ollama_native.store.registry.downloads import Downloads, downloading
 from ollama_native.store.store import Store
 from ollama_native.store.weights import Weights
 
+WORTH_A_LOOK_BYTES = 64 << 20
+"""The start of a GGUF file of this size is read first, to see whether the rest is of any use."""
+
+_LOOK_BYTES = 64 << 10
 _MAX_PRESET_BYTES = 1 << 20
 
 
@@ -45,6 +49,7 @@ class _Pull:
         self._downloads = downloads
 
     def store(self, name: Name) -> None:
+        refusals.check_files(self._files)
         parts = self._gguf_parts(name.chosen_tag)
         pulled = self._gguf(parts) if parts else self._converted(name.chosen_tag)
         projector = None if pulled.projectors else gguf_choice.projector(self._files, parts[0].name if parts else "")
@@ -72,28 +77,49 @@ class _Pull:
         if known := self._known(origin):
             return known
         first = parts[0]
+        if sum(part.size for part in parts) >= WORTH_A_LOOK_BYTES and not self._repository.cached(first):
+            refusals.check_gguf_start(awaited(self._repository.session, lambda: self._start_of(first), self._remind))
         if len(parts) > 1 or self._repository.cached(first) or not first.digest:
             paths = self._fetch(parts, spare=sum(part.size for part in parts))
             return Weights(weights.import_gguf(self._draft, paths), origin)
         weights.check_model(read_parts(self._fetch(parts))[0], self._draft.report)
         return Weights(self._downloads.layer(media.MODEL, first), origin)
 
+    def _start_of(self, file: RemoteFile) -> bytes:
+        """Empty after any failure, which the download will try again or explain."""
+        wanted = {"Range": f"bytes=0-{_LOOK_BYTES - 1}"}
+        with suppress(NetworkError), self._repository.session.stream(file.url, wanted) as response:
+            return next(response.iter_bytes(_LOOK_BYTES), b"") if response.is_success else b""
+        return b""
+
+    def _remind(self) -> None:
+        self._draft.report(Progress("pulling manifest"))
+
     def _converted(self, tag: str | None) -> Weights:
-        from ollama_native.formats.convert import Converter
+        from ollama_native.formats.converters import converter_for
+        from ollama_native.formats.upstream import UpstreamConverter
 
         chosen_type = tag and weights.checked_type(tag)
         description = [self._files[name] for name in description_files(self._files)]
-        paths = {file.name: self._fetch([file], quiet=True)[0] for file in description}
-        converter = Converter(Checkpoint(self._repository.label, paths))
+        converter = converter_for(self._checkpoint(description))
+        if isinstance(converter, UpstreamConverter):
+            description += [self._files[name] for name in upstream_files(self._files)]
+            converter = UpstreamConverter(self._checkpoint(description))
         shards = [self._files[name] for name in converter.shards(self._files)]
         type_name = chosen_type or converter.default_type
         converter.check_type(type_name)
         origin = weights.fingerprint(type_name, [(file.name, file.oid) for file in description + shards])
         if known := self._known(origin):
             return known
+        if isinstance(converter, UpstreamConverter) and not all(map(self._repository.cached, shards)):
+            step = Progress("checking the model with llama.cpp's converter")
+            converter.rehearse(self._draft.new_path().parent, lambda: self._draft.report(step))
         # Q8_0 from F32, at just over a quarter, is the least that a conversion writes.
         fetched = self._fetch(shards, spare=sum(shard.size for shard in shards) // 4)
         return weights.convert(self._draft, converter, fetched, type_name, origin)
+
+    def _checkpoint(self, files: Sequence[RemoteFile]) -> Checkpoint:
+        return Checkpoint(self._repository.label, {file.name: self._fetch([file], quiet=True)[0] for file in files})
 
     def _known(self, origin: str) -> Weights | None:
         return weights.made_from(self._draft, origin, filter(self._repository.is_named, self._draft.store.names()))

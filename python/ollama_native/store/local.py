@@ -11,6 +11,7 @@ from ollama_native.formats import ggml_types, gguf_file
 from ollama_native.formats.checkpoint import ADAPTER_CONFIG, Checkpoint, safetensors_files
 from ollama_native.store import gguf_choice, weights
 from ollama_native.store.names import DEFAULT_HOST, DEFAULT_TAG, Name
+from ollama_native.store.refusals import check_files
 from ollama_native.store.store import Store
 
 _PATH = re.compile(r"^([./~\\]|[A-Za-z]:[/\\])|\\|/$|\.(gguf|safetensors)$", re.IGNORECASE)
@@ -93,6 +94,7 @@ def projector_beside(model: Gguf) -> Gguf | None:
 
 def _in_folder(folder: Path, tag: str | None) -> Gguf | Folder | None:
     names = [path.name for path in folder.glob("*")]
+    check_files(names)
     if safetensors_files(names) or "model.safetensors.index.json" in names:
         return Folder(folder.resolve(), weights.checked_type(tag) if tag else None)
     if gguf_choice.gguf_models(names):

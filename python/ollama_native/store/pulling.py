@@ -1,14 +1,19 @@
 """Brings a model into the store, from a registry or from Hugging Face."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
 
-from ollama_native.errors import ModelFileError, NetworkError
+from ollama_native.errors import NetworkError
 from ollama_native.events import Progress
 from ollama_native.store import manifest as media
 from ollama_native.store.draft import Report, drafting, silent
 from ollama_native.store.manifest import Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.refusals import check_manifest
 from ollama_native.store.store import Store
+
+_MAX_CONFIG_BYTES = 1 << 20
 
 
 def pull(name: str, store: Store, progress: Report | None = None, *, insecure: bool = False) -> None:
@@ -37,9 +42,12 @@ def _pull_from_registry(name: str, store: Store, report: Report, insecure: bool)
         step = Progress("pulling manifest")
         report(step)
         data = awaited(registry.session, registry.manifest, lambda: report(step))
-        layers = _checked(data).blobs
+        manifest = _checked(data)
+        layers = manifest.blobs
         files = [registry.blob(layer) for layer in layers]
         with drafting(store, registry.name, report) as draft, downloading(registry, draft) as downloads:
+            first = [registry.blob(manifest.config)] if manifest.config.size < _MAX_CONFIG_BYTES else []
+            check_manifest(manifest, _config(downloads.fetch(first, quiet=True)))
             downloads.fetch(files)
             # Each was checked as it came. Clients know this status as the end of the downloads.
             report(Progress("verifying sha256 digest"))
@@ -55,8 +63,12 @@ def _checked(data: bytes) -> Manifest:
             raise ValueError("invalid layer")
     except ValueError:
         raise NetworkError("pull model manifest: the registry's reply is not the manifest of a model") from None
-    if manifest.of_type(media.TENSOR) and not manifest.of_type(media.MODEL):
-        raise ModelFileError(
-            "this model requires MLX support, but the MLX runtime is not available; choose a tag with GGUF weights"
-        )
     return manifest
+
+
+def _config(paths: list[Path]) -> dict[str, Any]:
+    """Empty unless there is one and it can be read. The pull itself needs nothing of it."""
+    with suppress(ValueError, RecursionError):
+        if paths and isinstance(config := media.parse_json(paths[0].read_bytes()), dict):
+            return config
+    return {}

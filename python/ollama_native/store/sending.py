@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from ollama_native import refusals
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_parts
+from ollama_native.store.customising import message_json
 from ollama_native.store.digests import digests
 from ollama_native.store.draft import Report, silent
 from ollama_native.store.inputs import Source, local_inputs
@@ -43,11 +45,7 @@ def _text_fields(modelfile: Modelfile) -> dict[str, Any]:
         "without": [key for key, text in texts.items() if text == ""],  # On the wire, "" keeps the base's text.
         "license": modelfile.licenses,
         "parameters": {key: list(v) if isinstance(v, tuple) else v for key, v in modelfile.parameters.items()},
-        "messages": [
-            {"role": message.role, "content": message.content}
-            | ({"thinking": message.thinking} if message.thinking else {})
-            for message in modelfile.messages
-        ],
+        "messages": list(map(message_json, modelfile.messages)),
         "renderer": modelfile.renderer,
         "parser": modelfile.parser,
         "requires": modelfile.requires,
@@ -60,13 +58,13 @@ def _files(sources: Iterable[Source]) -> tuple[dict[str, Path], str | None]:
     type_name = None
     for source in sources:
         if isinstance(source, Gguf):
-            read_parts(source.parts)
+            refusals.check_architecture(read_parts(source.parts)[0].architecture)
             files |= {f"{len(files)}-{path.name}" if path.name in files else path.name: path for path in source.parts}
         else:
-            from ollama_native.formats.convert import Converter
+            from ollama_native.formats.converters import converter_for
 
             checkpoint = source.checkpoint
-            converter = Converter(checkpoint)
+            converter = converter_for(checkpoint)
             shards, type_name = converter.shards(checkpoint.files), source.type_name or converter.default_type
             converter.check_type(type_name)
             files |= {name: path for name, path in checkpoint.files.items() if name in shards or not _is_weights(name)}

@@ -21,6 +21,7 @@ from ollama_native.store.capabilities import capabilities
 from ollama_native.store.contents import Contents
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.refusals import check_manifest
 from ollama_native.store.summary import Summary
 
 _OWN = "ollama-native"
@@ -227,9 +228,9 @@ def _check_runnable(name: str, contents: Contents) -> None:
             f"ollama cloud is disabled: remote model is unavailable; '{name}' runs on Ollama's hosted service, "
             "which ollama-native does not use"
         )
+    check_manifest(contents.manifest, contents.config)
     if not contents.manifest.of_type(media.MODEL):
-        advice = "; MLX models cannot be run, so pull a GGUF tag" if contents.manifest.of_type(media.TENSOR) else ""
-        raise ModelFileError(f"model '{name}' has no GGUF weights{advice}")
+        raise ModelFileError(f"model '{name}' has no GGUF weights")
 
 
 def _is_manifest(path: Path) -> bool:

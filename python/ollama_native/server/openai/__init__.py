@@ -2,10 +2,13 @@
 
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from ollama_native.errors import InvalidRequestError
+from ollama_native.refusals import IMAGE_GENERATION
 from ollama_native.server.endpoint import Dialect, data_event
 from ollama_native.server.openai import chat, completions, embeddings, models, rerank
 from ollama_native.server.openai.errors import error_body
-from ollama_native.server.service import Handling
+from ollama_native.server.service import Handling, Service
+from ollama_native.wire.replies import Json
 
 __all__ = ["OPENAI", "ROUTES"]
 
@@ -14,6 +17,10 @@ class _ModelName(PathConvertor):
     """It may hold slashes, but not be empty: `/v1/models/` leads to the list."""
 
     regex = ".+"
+
+
+async def _draw(service: Service, body: bytes) -> Json:
+    raise InvalidRequestError(IMAGE_GENERATION)
 
 
 register_url_convertor("ollama_model", _ModelName())
@@ -26,4 +33,5 @@ ROUTES = {
     "/v1/rerank": Handling("POST", rerank.rerank),
     "/v1/models": Handling("GET", models.list_models),
     "/v1/models/{name:ollama_model}": Handling("GET", models.one_model),
+    **{f"/v1/images/{name}": Handling("POST", _draw) for name in ("generations", "edits", "variations")},
 }
