@@ -2,14 +2,16 @@
 
 import os
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import hypothesis
 import pytest
 
-from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL
+from ollama_native.client.shared import Shared
+from tests import parallel
+from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL, pulled
 
 
 class _EmptyRegistry(BaseHTTPRequestHandler):
@@ -35,9 +37,25 @@ def _stay_on_loopback(config):
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run the real models on a GPU, and fail if there is none")
+    parser.addoption("--exhaustive", action="store_true", help="also run the slow variants that are marked so")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    parallel.choose_workers(config)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--exhaustive"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
+        items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
 
 
 def pytest_configure(config):
+    config.pluginmanager.register(parallel)
+    # Containers often set this. Each of several hundred child processes would then compile the package again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     # The user's own settings and store must not reach the tests or the processes that they start.
     for name in [name for name in os.environ if name.startswith("OLLAMA_") and name != "OLLAMA_NATIVE_KERNELS"]:
         del os.environ[name]
@@ -56,20 +74,22 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
-def _weights(name) -> Path:
-    from ollama_native.store.locating import locate
-    from ollama_native.store.store import Store
-
-    return locate(name, Store(STORE)).weights[0]
-
-
 @pytest.fixture(scope="session")
 def text_gguf():
     """SmolLM2-135M-Instruct at Q8_0. It is also in the store as `TEXT_MODEL`."""
-    return _weights(TEXT_MODEL)
+    return pulled(TEXT_MODEL).weights[0]
 
 
 @pytest.fixture(scope="session")
 def embedding_gguf():
     """all-MiniLM-L6-v2 at F16. It is also in the store as `EMBEDDING_MODEL`."""
-    return _weights(EMBEDDING_MODEL)
+    return pulled(EMBEDDING_MODEL).weights[0]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_models_left_loaded():
+    """Which file a worker ran before differs from run to run, so none may leave anything to the next."""
+    yield
+    if shared := Shared.existing():
+        shared._end()
+        del Shared._of_process[os.getpid()]

@@ -17,6 +17,14 @@ NEAR_TIE = 0.15
 """In nats. Two Q8_0 kernels that round activations differently can reorder tokens that are closer than this."""
 
 
+def pulled(name):
+    # Child processes import this module too, and must not load more than they would in use.
+    from ollama_native.store.locating import locate
+    from ollama_native.store.store import Store
+
+    return locate(name, Store(STORE))
+
+
 def assert_same_apart_from_near_ties(reply, expected):
     """Both replies are greedy and list two alternatives."""
     for found, wanted in zip(reply.logprobs, expected.logprobs, strict=False):
