@@ -13,6 +13,7 @@ add_library(kernels OBJECT
     kernels/kernels.cpp
     kernels/ggml_attention.cpp
     kernels/ggml_buffer.cpp
+    kernels/ggml_encoder.cpp
     kernels/ggml_experts.cpp
     kernels/ggml_floats.cpp
     kernels/ggml_fusion.cpp

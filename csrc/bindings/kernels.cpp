@@ -81,9 +81,9 @@ class Node {
   public:
     static std::unique_ptr<Node> matmul(const Array<uint8_t>& weights, const std::string& type,
                                         const Array<float>& input, const std::optional<Array<int32_t>>& experts,
-                                        const std::string& set_name, int threads) {
+                                        const std::string& name, const std::string& set_name, int threads) {
         auto node = std::unique_ptr<Node>(new Node(threads));
-        ggml_tensor* w = node->weights(weights, type, set_named(set_name));
+        ggml_tensor* w = node->weights(weights, type, set_named(set_name), name);
         ggml_tensor* x = node->tensor(GGML_TYPE_F32, input);
         require(x->ne[0] == w->ne[0], "the input must be as wide as the weights");
         if (!experts) {
@@ -214,7 +214,8 @@ class Node {
     }
 
     // Without a set, they go where upstream would put a model's: rearranged, if it has a kernel that wants that.
-    ggml_tensor* weights(const Array<uint8_t>& bytes, const std::string& type_name, const KernelSet* set) {
+    ggml_tensor* weights(const Array<uint8_t>& bytes, const std::string& type_name, const KernelSet* set,
+                         const std::string& name = {}) {
         const ggml_type type = type_named(type_name);
         const int dimensions = bytes.ndim();
         require(bytes.size() > 0 && (dimensions == 2 || dimensions == 3) &&
@@ -223,6 +224,7 @@ class Node {
         const int64_t width = bytes.shape(dimensions - 1) / ggml_type_size(type) * ggml_blck_size(type);
         ggml_tensor* made = ggml_new_tensor_3d(context_.get(), type, width, bytes.shape(dimensions - 2),
                                                dimensions == 3 ? bytes.shape(0) : 1);
+        ggml_set_name(made, name.c_str());
         const bool packs = kernels::supported()[0] && kernels::matmul_for(*kernels::supported()[0], made);
         require(packs || type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16,
                 "we have no kernel for this type and width");
@@ -285,7 +287,7 @@ void bind_kernels(py::module_& module) {
                "The rows in each task of an attention, in which so many rows read each head of the cache.");
     py::class_<Node>(module, "Node", "One operation on one of `kernel_sets()`, or on upstream's kernel for 'off'.")
         .def_static("matmul", &Node::matmul, "weights"_a, "type"_a, "input"_a, py::kw_only(), "experts"_a = py::none(),
-                    "kernels"_a, "threads"_a,
+                    "name"_a = "", "kernels"_a, "threads"_a,
                     "`input` [..., width] times the transpose of `weights`, whose rows are bytes of the ggml `type`. "
                     "With `experts` [token, pick], weights are [expert, row, byte] and the input is "
                     "[token, pick or 1, width].")

@@ -23,8 +23,20 @@ constexpr int64_t kTileColumns = 64;
 constexpr int kTileRows = 6;
 constexpr uint16_t kHiddenHalf = 0xFC00;  // minus infinity
 
+template <class Isa>
+int64_t whole_vectors(int64_t width) {
+    return (width + Isa::kLanes - 1) / Isa::kLanes * Isa::kLanes;
+}
+
+// Where the vector for dimension `i` of a head starts. If the head ends inside it, it overlaps the one before.
+template <class Isa>
+ALWAYS_INLINE int64_t vector_start(int64_t i, int64_t width) {
+    return smaller<int64_t>(i, width - Isa::kLanes);
+}
+
+template <class Isa>
 size_t attention_scratch(int64_t key_width, int64_t value_width) {
-    return kTileColumns * (key_width + value_width + kTileRows) + kAttentionRows * value_width;
+    return kTileColumns * (key_width + kTileRows) + (kTileColumns + kAttentionRows) * whole_vectors<Isa>(value_width);
 }
 
 // A column that a row does not see still enters its sums, masked or with a weight of zero. If another sequence had
@@ -80,13 +92,14 @@ class AttentionPass {
   public:
     explicit AttentionPass(const Attention& attention)
         : job_(attention),
+          value_width_(whole_vectors<Isa>(job_.value_width)),
           keys_(job_.scratch),
           values_(keys_ + kTileColumns * job_.key_width),
-          scores_(values_ + kTileColumns * job_.value_width),
+          scores_(values_ + kTileColumns * value_width_),
           outputs_(scores_ + kTileColumns * kTileRows) {}
 
     void run() {
-        std::memset(outputs_, 0, job_.rows * job_.value_width * sizeof(float));
+        std::memset(outputs_, 0, job_.rows * value_width_ * sizeof(float));
         for (int64_t row = 0; row < job_.rows; ++row) {
             // A sink is a column without a value, seen before all others.
             const float sink = job_.queries[row].sink ? *job_.queries[row].sink * kLog2E : -INFINITY;
@@ -106,7 +119,8 @@ class AttentionPass {
             const float total = static_cast<float>(Isa::sum(total_[row]));
             const auto inverse = Isa::splat(total == 0 ? 0.0f : 1.0f / total);
             for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
-                Isa::store(job_.queries[row].out + i, Isa::load(outputs_ + row * job_.value_width + i) * inverse);
+                Isa::store(job_.queries[row].out + vector_start<Isa>(i, job_.value_width),
+                           Isa::load(outputs_ + row * value_width_ + i) * inverse);
             }
         }
     }
@@ -177,11 +191,13 @@ class AttentionPass {
                 const auto* value =
                     index < 0 ? nullptr : reinterpret_cast<const uint16_t*>(job_.values + index * job_.value_stride);
                 for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
-                    Isa::store(values_ + column * job_.value_width + i,
-                               value ? finite<Isa>(Isa::load_halves(value + i)) : Isa::splat(0));
+                    const int64_t start = vector_start<Isa>(i, job_.value_width);
+                    Isa::store(values_ + column * value_width_ + i,
+                               value ? finite<Isa>(Isa::load_halves(value + start)) : Isa::splat(0));
                 }
             }
-            for (int64_t i = 0; i < job_.key_width; i += Isa::kLanes) {
+            for (int64_t done = 0; done < job_.key_width; done += Isa::kLanes) {
+                const int64_t i = vector_start<Isa>(done, job_.key_width);
                 typename Isa::Floats square[Isa::kLanes];
                 unroll<Isa::kLanes>([&](auto lane) INLINED {
                     square[lane] = keys[lane] ? Isa::load_halves(keys[lane] + i) : Isa::splat(0);
@@ -201,11 +217,11 @@ class AttentionPass {
         for (int r = 0; r < kRows; ++r) {
             queries[r] = job_.queries[rows[r]].query;
             scores[r] = scores_ + r * kTileColumns;
-            outputs[r] = outputs_ + rows[r] * job_.value_width;
+            outputs[r] = outputs_ + rows[r] * value_width_;
         }
         product<Isa, kRows, false>(queries, keys_, job_.key_width, kTileColumns, scores);
         weigh(rows, kRows, first);
-        product<Isa, kRows, true>(scores, values_, depth_, job_.value_width, outputs);
+        product<Isa, kRows, true>(scores, values_, depth_, value_width_, outputs);
     }
 
     using Tile = typename Isa::Floats[kTileColumns / Isa::kLanes];
@@ -260,8 +276,8 @@ class AttentionPass {
     ALWAYS_INLINE void raise_maximum(int64_t row, float maximum) {
         const float fall = maximum_[row] - maximum;
         const auto factor = Isa::times_power_of_two(Isa::splat(fall < -80 ? 0 : 1), Isa::splat(fall < -80 ? 0 : fall));
-        float* const output = outputs_ + row * job_.value_width;
-        for (int64_t i = 0; i < job_.value_width; i += Isa::kLanes) {
+        float* const output = outputs_ + row * value_width_;
+        for (int64_t i = 0; i < value_width_; i += Isa::kLanes) {
             Isa::store(output + i, Isa::load(output + i) * factor);
         }
         total_[row] *= static_cast<double>(factor[0]);
@@ -269,6 +285,7 @@ class AttentionPass {
     }
 
     const Attention& job_;
+    const int64_t value_width_;                    // in whole vectors
     float* const keys_;                            // [key_width][kTileColumns]
     float* const values_;                          // [kTileColumns][value_width]
     float* const scores_;                          // [kTileRows][kTileColumns]

@@ -9,7 +9,7 @@ bool can_attend(const KernelSet& set, const ggml_tensor* node) {
     const bool alibi = ggml_get_op_params_f32(node, 1) != 0;
     return !alibi && has_float_rows(q) && k->type == GGML_TYPE_F16 && v->type == GGML_TYPE_F16 &&
            (!mask || mask->type == GGML_TYPE_F16) && k->nb[0] == sizeof(uint16_t) && v->nb[0] == sizeof(uint16_t) &&
-           k->ne[0] % set.lanes == 0 && v->ne[0] % set.lanes == 0 && k->ne[2] == v->ne[2] && k->ne[3] == v->ne[3];
+           k->ne[0] >= set.lanes && v->ne[0] >= set.lanes && k->ne[2] == v->ne[2] && k->ne[3] == v->ne[3];
 }
 
 size_t attention_scratch(const KernelSet& set, const ggml_tensor* node, int threads) {

@@ -19,9 +19,6 @@
 namespace ollama_native::kernels {
 namespace {
 
-// Smaller half-float matrices take no time, and some architectures slice them or use them as plain arrays.
-constexpr int64_t kFewestHalfRows = 32;
-
 // Computes nodes on one kernel set. A packed weight's `extra` points to the one that it was packed for.
 class Runner : public ggml::cpu::tensor_traits {
   public:

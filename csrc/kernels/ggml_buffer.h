@@ -11,6 +11,7 @@ ggml_backend_buffer_type_t ollama_native_buffer_type();
 void ollama_native_order_graph(ggml_cgraph* graph);
 extern "C" int ollama_native_run_nodes(const ggml_compute_params* params, const ggml_cgraph* graph, int index);
 bool ollama_native_attends_to_one_list();
+ggml_backend_buffer_t ollama_native_allocate_encoder(ggml_context* context, ggml_backend_buffer_type_t type);
 
 namespace ollama_native::kernels {
 

@@ -11,7 +11,8 @@ constexpr int64_t kPrivateTokens = 2;
 
 size_t group_bytes(const Matmul& matmul, int64_t width) { return whole_lines(matmul.group_bytes(width)); }
 
-// A thread's own memory: a group, one normalised token, and for many tokens an unpacked chunk for each side of a gate.
+// A thread's own memory: a group, one normalised or padded token, and for many tokens an unpacked chunk for each side
+// of a gate.
 size_t private_bytes(const Weights& weights, int64_t groups) {
     const size_t unpacked = groups >= kUnpackingGroups ? 2 * weights.unpacked_chunk_bytes() : 0;
     return group_bytes(*weights.matmul, weights.width) + whole_lines(weights.width * sizeof(float)) + unpacked;
@@ -24,7 +25,7 @@ class Run {
           params_(params),
           job_(products),
           outputs_(job_.gated ? 1 : job_.count),
-          width_(job_.input->ne[0]),
+          width_(GGML_PAD(job_.input->ne[0], kBlockWidth)),
           tokens_(ggml_nrows(job_.input)),
           groups_(divide_up(tokens_, kGroupTokens)) {
         for (int i = 0; i < job_.count; ++i) {
@@ -69,6 +70,9 @@ class Run {
                 const float* row = float_row(job_.input, tokens.begin + slot);
                 if (job_.norm) {
                     set_.normalize(*job_.norm, row, width_, normalized_);
+                    row = normalized_;
+                } else if (const int64_t used = job_.input->ne[0]; used < width_) {
+                    std::fill(std::copy_n(row, used, normalized_), normalized_ + width_, 0.0f);
                     row = normalized_;
                 }
                 weights_[0].matmul->quantize(row, width_, slot, quantized_ + group * group_bytes_);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <future>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -47,11 +49,35 @@ WeightType weight_type(ggml_type type) {
     }
 }
 
+void pack_panel(const Weights& weights, const uint8_t* file_rows, int64_t rows, const ggml_tensor* tensor,
+                uint8_t* panel) {
+    std::vector<uint8_t> padded;
+    if (weights.width != tensor->ne[0]) {
+        const size_t row_bytes = ggml_row_size(tensor->type, weights.width);
+        padded.resize(rows * row_bytes);
+        for (int64_t row = 0; row < rows; ++row) {
+            std::memcpy(&padded[row * row_bytes], file_rows + row * tensor->nb[1], tensor->nb[1]);
+        }
+    }
+    weights.matmul->pack(padded.empty() ? file_rows : padded.data(), rows, weights.width, panel);
+}
+
 }  // namespace
+
+bool is_encoder_matrix(const ggml_tensor* weights) {
+    constexpr std::string_view kLayer = "v.blk.";
+    constexpr std::string_view kEndings[] = {".attn_q.weight",   ".attn_k.weight",   ".attn_v.weight",
+                                             ".attn_qkv.weight", ".attn_out.weight", ".ffn_up.weight",
+                                             ".ffn_gate.weight", ".ffn_down.weight"};
+    const std::string_view name = weights->name;
+    const size_t number_end = name.rfind(kLayer, 0) == 0 ? name.find('.', kLayer.size()) : name.npos;
+    return number_end != name.npos && ggml_is_matrix(weights) && weights->ne[1] >= kFewestHalfRows &&
+           std::count(std::begin(kEndings), std::end(kEndings), name.substr(number_end));
+}
 
 const Matmul* matmul_for(const KernelSet& set, const ggml_tensor* weights) {
     const WeightType type = weight_type(weights->type);
-    const bool fits = type != WeightType::count && weights->ne[0] % kBlockWidth == 0;
+    const bool fits = type != WeightType::count && (weights->ne[0] % kBlockWidth == 0 || is_encoder_matrix(weights));
     return fits ? &set.matmul[static_cast<size_t>(type)] : nullptr;
 }
 
@@ -99,8 +125,8 @@ void pack_weights(const KernelSet& set, ggml_tensor* tensor, const uint8_t* file
             for (int64_t panel = own.begin; panel < own.end; ++panel) {
                 const int64_t expert = panel / weights.panels, index = panel % weights.panels;
                 const Range rows = weights.rows_of({index, index + 1});
-                weights.matmul->pack(file_rows + expert * tensor->nb[2] + rows.begin * tensor->nb[1], rows.size(),
-                                     weights.width, weights.panel(index, expert));
+                pack_panel(weights, file_rows + expert * tensor->nb[2] + rows.begin * tensor->nb[1], rows.size(),
+                           tensor, weights.panel(index, expert));
             }
         }
     };

@@ -6,7 +6,14 @@
 
 namespace ollama_native::kernels {
 
-// Null if we have no kernel for the tensor's type and width.
+// Smaller half-float matrices take no time, and some architectures slice them or use them as plain arrays.
+constexpr int64_t kFewestHalfRows = 32;
+
+// Whether it is one of the matrices of a layer in an image encoder, which no graph uses for anything but a product.
+bool is_encoder_matrix(const ggml_tensor* weights);
+
+// Null if we have no kernel for the tensor's type and width. Encoders have widths such as 4,304, so their half floats
+// are padded with zeros to whole blocks.
 const Matmul* matmul_for(const KernelSet& set, const ggml_tensor* weights);
 
 // Each expert's matrix is a run of panels.
@@ -15,7 +22,7 @@ struct Weights {
     Weights(const KernelSet& set, const ggml_tensor* tensor)
         : matmul(matmul_for(set, tensor)),
           data(static_cast<uint8_t*>(tensor->data)),
-          width(tensor->ne[0]),
+          width(GGML_PAD(tensor->ne[0], kBlockWidth)),
           rows(tensor->ne[1]),
           panels(divide_up(rows, matmul->panel_rows)),
           panel_bytes(matmul->panel_bytes(width)) {}

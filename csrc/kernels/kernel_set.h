@@ -33,7 +33,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
             add<Isa>,
             activate<Isa>,
             rotate<Isa>,
-            attention_scratch,
+            attention_scratch<Isa>,
             attend<Isa>};
 }
 

@@ -110,7 +110,7 @@ struct Attention {
     const uint8_t* keys;
     const uint8_t* values;
     size_t key_stride, value_stride;  // bytes from one cell to the next
-    int64_t key_width, value_width;   // multiples of KernelSet::lanes
+    int64_t key_width, value_width;   // at least KernelSet::lanes
     const int32_t* cells;             // the cell of each column, negative for none; null when they are the same
     int64_t columns;
     float scale;

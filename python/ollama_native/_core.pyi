@@ -400,7 +400,7 @@ class Node:
         Queries are [slice, token, head, width], keys and values [cell, head, width], the mask [slice, 1, token, column] and cells [slice, column]. Half floats are passed as their bits.
         """
     @staticmethod
-    def matmul(weights: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8], type: str, input: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], *, experts: typing.Annotated[numpy.typing.ArrayLike, numpy.int32] | None = None, kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
+    def matmul(weights: typing.Annotated[numpy.typing.ArrayLike, numpy.uint8], type: str, input: typing.Annotated[numpy.typing.ArrayLike, numpy.float32], *, experts: typing.Annotated[numpy.typing.ArrayLike, numpy.int32] | None = None, name: str = '', kernels: str, threads: typing.SupportsInt | typing.SupportsIndex) -> Node:
         """
         `input` [..., width] times the transpose of `weights`, whose rows are bytes of the ggml `type`. With `experts` [token, pick], weights are [expert, row, byte] and the input is [token, pick or 1, width].
         """

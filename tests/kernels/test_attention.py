@@ -31,7 +31,7 @@ def random():
 
 @every_kernel_set
 @pytest.mark.parametrize(("heads", "cache_heads"), [(1, 1), (9, 3), (8, 1)])
-@pytest.mark.parametrize(("width", "value_width"), [(16, 16), (64, 64), (80, 80), (192, 128)])
+@pytest.mark.parametrize(("width", "value_width"), [(16, 16), (64, 64), (72, 72), (20, 41), (192, 128)])
 def test_causal_attention_on_awkward_shapes(random, kernels, heads, cache_heads, width, value_width):
     for threads, (tokens, cells) in enumerate(
         [(1, 1), (1, 63), (2, 64), (3, 65), (4, 200), (5, 9), (7, 7), (45, 131)], 1
@@ -96,8 +96,8 @@ def test_other_rows_and_hidden_columns_change_no_bit(random, kernels):
 
 
 @every_kernel_set
-def test_an_odd_head_width_is_left_to_upstream(random, kernels):
-    inputs = random_heads(random, tokens=3, cells=20, heads=2, cache_heads=2, width=20)
+def test_a_head_narrower_than_a_vector_is_left_to_upstream(random, kernels):
+    inputs = random_heads(random, tokens=3, cells=20, heads=2, cache_heads=2, width=6)
     assert np.array_equal(attend(inputs, kernels), attend(inputs, "off"))
 
 

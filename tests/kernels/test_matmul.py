@@ -45,6 +45,18 @@ def test_every_token_count_on_awkward_shapes(random, kernels, kind, rows, blocks
         assert_matches_twin(weights, kind, random.standard_normal((count, width)), kernels, threads=1 + count % 8)
 
 
+@pytest.mark.parametrize("kind", HALF_TYPES)
+@pytest.mark.parametrize("width", [8, 33, 3420, 4304])
+def test_an_encoders_matrix_is_padded_to_whole_blocks(random, kernels, kind, width):
+    weights, spare = random_weights(random, kind, 45, width), -width % 32
+    for count in (1, 7, 40):
+        tokens = random.standard_normal((count, width))
+        expected = product(
+            np.pad(weights, [(0, 0), (0, 2 * spare)]), kind, np.pad(tokens, [(0, 0), (0, spare)]), kernels
+        )
+        assert np.array_equal(product(weights, kind, tokens, kernels, name="v.blk.12.ffn_down.weight"), expected)
+
+
 @pytest.mark.parametrize(
     ("kind", "rows", "width", "count"),
     [("q6_K", 300, 14336, 7), ("q4_K", 1027, 4096, 2), ("q8_0", 1030, 2048, 50), ("bf16", 70, 14336, 30)],
