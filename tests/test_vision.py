@@ -4,7 +4,6 @@ import threading
 from dataclasses import replace
 from queue import SimpleQueue
 
-import numpy as np
 import pytest
 
 from ollama_native.engine import generator
@@ -90,12 +89,11 @@ def test_a_fault_of_the_encoder_costs_only_its_request(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(core.Encoding, "advance", lambda *_: (_ for _ in ()).throw(MemoryError("std::bad_alloc")))
             model.model.submit(model.request("7", num_predict=100), events.put)
-            cancel = model.model.submit(request, (failures := SimpleQueue()).put)
+            model.model.submit(request, (failures := SimpleQueue()).put)
             assert "bad_alloc" in str(failures.get(timeout=60).error)
         while not hasattr(event := events.get(timeout=60), "reason"):
             assert not hasattr(event, "error")
         assert event.generated_tokens > 0
-        del cancel
         model.check(request)
 
 
@@ -129,16 +127,3 @@ def test_the_estimate_counts_the_projector_and_its_cache(monkeypatch):
     seeing, blind = (dry_run(Source(each, options), options).estimate for each in (spec, replace(spec, projectors=())))
     assert seeing.needs["CPU"].weights - blind.needs["CPU"].weights == spec.projectors[0].stat().st_size
     assert seeing.needs["CPU"].cache - blind.needs["CPU"].cache == 5_000_000
-
-
-def test_the_logits_after_an_image_do_not_depend_on_where_its_cells_lie():
-    def logits(model):
-        return model.ask(model.request(f"a[img-0]{model.words(1, 4)}", [picture(0, 256, 256)]))[0].samples[0].logits
-
-    with tiny.loaded("qwen3_vl", num_batch=8) as model:
-        alone = logits(model)
-    with tiny.loaded("qwen3_vl", num_batch=8) as model:
-        # The pool is so full that the image's first cells lie at its end, and the others where a prefix is evicted.
-        for seed in (2, 3):
-            model.ask(model.request(f"{seed}{model.words(seed, 110)}", num_predict=1))
-        np.testing.assert_array_equal(logits(model), alone)

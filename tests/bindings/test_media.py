@@ -65,3 +65,24 @@ def test_rows_go_alone_within_their_bounds_to_their_own_model(projector, context
         image.add(1, [1], 0)
     with pytest.raises(ValueError, match="projector of this model"):
         context.process(image)
+
+
+@pytest.mark.skipif(not core.kernel_sets(), reason="upstream's attention depends on the layout anyway")
+def test_rows_of_one_position_are_summed_in_their_own_order_wherever_they_lie():
+    spec = tiny.converted("qwen3_vl")
+    model = core.Model(spec.weights, gpu_layers=0)
+    projector = core.Projector(spec.projectors[0], model, threads=1)
+    rows = core.Encoding(projector, tile := tile_of(projector)).advance(1000)
+
+    def logits(*, evicts):
+        context, other = core.Context(model, n_ctx=256, n_batch=128, n_seq=2, threads=1), core.Batch()
+        other.add(1, [5] * 100, 0)
+        assert context.process(other)
+        for start, stop in [(0, tile.rows // 2), (tile.rows // 2, tile.rows)]:
+            row = (batch := core.Batch()).add_rows(0, rows, start, stop, 0, logits=True)
+            assert context.process(batch)
+            if evicts and not start:
+                context.remove(1)
+        return context.logits(row)
+
+    np.testing.assert_array_equal(logits(evicts=True), logits(evicts=False))
