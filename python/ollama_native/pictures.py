@@ -6,25 +6,30 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, ImageCms, ImageFile, WebPImagePlugin
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from ollama_native.errors import InvalidRequestError
+from ollama_native.tiff import Tiff
 
 MOST_PIXELS = 80_000_000
 """Below the size at which Pillow warns."""
 MOST_JPEG_PIXELS = 256_000_000
 """A baseline JPEG is scaled as it is read, so its size costs little memory."""
+MOST_SAMPLE_BYTES = 4 * MOST_PIXELS
+"""What Pillow needs for that many, and all that a TIFF with deeper samples gets."""
 LONGEST_SIDE = 65_535
 KEPT_PIXELS = 2048 * 2048
 MOST_ASPECT = 200
 """Encoders round a thin side up to a whole patch, which would multiply their work beyond this."""
 
+_HEAD_BYTES = 1024
 # Not `Image.open`, which would try other formats and obey a limit that belongs to the host program.
 _READERS: dict[bytes, type[ImageFile.ImageFile]] = {
     rb"\x89PNG": PngImageFile,
@@ -65,12 +70,9 @@ class Picture(NamedTuple):
 def decode(data: bytes) -> Picture:
     """The first frame, upright, on white, and of about `KEPT_PIXELS` at most. Raises `InvalidRequestError`."""
     reader = _reader(data)
-    with _explained(f"the {reader.format} data"), reader(io.BytesIO(data)) as image:
-        _check_size(image)
-        image.draft(None, _fitted(*image.size))
-        with _LARGE if image.width * image.height > 4 * KEPT_PIXELS else nullcontext():
-            _rescale_clear_colour(image)
-            shown = _shown(image)
+    with _explained(f"the {reader.format} data"):
+        tiff = Tiff(data) if reader is TiffImageFile else None
+        shown = _shown_tiff(tiff) if tiff and tiff.is_beyond_pillow else _shown_file(reader(io.BytesIO(data)))
     return Picture(*shown.size, shown.tobytes())
 
 
@@ -85,8 +87,13 @@ def as_png(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
+def is_known(data: bytes) -> bool:
+    """Whether `decode` would read it, or name its format."""
+    return any(re.match(signature, data[:_HEAD_BYTES], re.DOTALL) for signature in (*_READERS, *_OTHERS))
+
+
 def _reader(data: bytes) -> type[ImageFile.ImageFile]:
-    head = data[:1024]
+    head = data[:_HEAD_BYTES]
     for signature, reader in _READERS.items():
         if re.match(signature, head, re.DOTALL):
             return reader
@@ -108,12 +115,30 @@ def _explained(subject: str) -> Iterator[None]:
         ) from None
 
 
-def _check_size(image: Image.Image) -> None:
-    most = MOST_JPEG_PIXELS if image.format == "JPEG" and not image.info.get("progressive") else MOST_PIXELS
-    if image.width * image.height > most or max(image.size) > LONGEST_SIDE:
+def _shown_file(image: ImageFile.ImageFile) -> Image.Image:
+    with image:
+        is_scaled = image.format == "JPEG" and not image.info.get("progressive")
+        _check_size(*image.size, MOST_JPEG_PIXELS if is_scaled else MOST_PIXELS)
+        image.draft(None, _fitted(*image.size))
+        with _LARGE if image.width * image.height > 4 * KEPT_PIXELS else nullcontext():
+            _rescale_clear_colour(image)
+            return _shown(image)
+
+
+def _shown_tiff(tiff: Tiff) -> Image.Image:
+    width, height = tiff.size
+    _check_size(width, height, min(MOST_PIXELS, MOST_SAMPLE_BYTES * width * height // tiff.unpacked_bytes))
+    with _LARGE if tiff.unpacked_bytes > 4 * KEPT_PIXELS else nullcontext():
+        image = _from_samples(tiff)
+        image.getexif()[ExifTags.Base.Orientation] = tiff.orientation
+        return _shown(image)
+
+
+def _check_size(width: int, height: int, most: int) -> None:
+    if width * height > most or max(width, height) > LONGEST_SIDE:
         raise InvalidRequestError(
-            f"{image.width}x{image.height} is too many pixels: the limit is {most:,} in all and {LONGEST_SIDE:,} "
-            "a side; scale it down"
+            f"{width}x{height} is too many pixels: the limit is {most:,} in all and {LONGEST_SIDE:,} a side; "
+            "scale it down"
         )
 
 
@@ -160,22 +185,59 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
 def _deep_grey(image: Image.Image) -> Image.Image:
     samples = np.asarray(image)
     tags = image.tag_v2 if isinstance(image, TiffImageFile) else {}
-    finite = samples[np.isfinite(samples)] if image.mode == "F" else samples
-    black, white = float(finite.min(initial=0)), float(finite.max(initial=0))
-    # Only unsigned samples have a range of their own. Others keep the usual one, unless they go beyond it.
-    if image.mode.startswith("I;16"):
-        white = 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else 65535
-    elif not black:
-        white = next((usual for usual in ((1,) if image.mode == "F" else (255, 65535)) if white <= usual), white)
+    black, white = (0, 4095) if tags.get(ExifTags.Base.BitsPerSample) == (12,) else _range(samples)
     if tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
         black, white = white, black
-    levels = samples.astype(np.float32)
-    levels *= 255 / (white - black)
-    levels += 0.5 - black * 255 / (white - black)
-    grey = Image.fromarray(np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).astype(np.uint8))
+    grey = _band(samples, black, white)
     if (clear := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(samples != clear))
     return grey
+
+
+def _from_samples(tiff: Tiff) -> Image.Image:
+    samples, count = tiff.samples(), len(tiff.mode)
+    colours = samples[..., :count]
+    alpha = _band(samples[..., count], *_range(samples[..., count])) if tiff.has_alpha else None
+    if tiff.mode == "LAB":  # Two of its channels are signed, whatever the tags say.
+        image = Image.frombytes("LAB", tiff.size, (colours >> 8 * (colours.itemsize - 1)).astype(np.uint8).tobytes())
+    else:
+        black, white = _range(colours)[:: -1 if tiff.zero_is_white else 1]
+        cover = alpha if tiff.is_premultiplied else None
+        image = Image.merge(tiff.mode, [_band(colours[..., index], black, white, cover) for index in range(count)])
+    # With these Pillow has no mode for alpha.
+    if alpha and tiff.mode in ("CMYK", "LAB"):
+        image = _in_srgb(image, tiff.profile)
+    else:
+        image.info["icc_profile"] = tiff.profile
+    if alpha:
+        image.putalpha(alpha)
+    return image
+
+
+def _range(samples: NDArray[Any]) -> tuple[float, float]:
+    """Black and white. Beyond unsigned samples of 8 or 16 bits they are the usual ones, unless samples exceed those."""
+    is_float = samples.dtype.kind == "f"
+    if samples.dtype.kind == "u" and samples.itemsize <= 2:
+        return 0, np.iinfo(samples.dtype).max
+    counted = np.isfinite(samples) if is_float else True
+    black, white = float(samples.min(initial=0, where=counted)), float(samples.max(initial=0, where=counted))
+    if black:
+        return black, white
+    usual = [1] if is_float else [min(top, np.iinfo(samples.dtype).max) for top in (255, 65535)]
+    return 0, next((top for top in usual if white <= top), white)
+
+
+def _band(samples: NDArray[Any], black: float, white: float, cover: Image.Image | None = None) -> Image.Image:
+    """`cover` is the alpha by which the samples were multiplied."""
+    scale = 127.5 / (white / 2 - black / 2)  # The whole difference may overflow.
+    levels: NDArray[Any] = samples.astype(np.float64 if samples.itemsize == 8 else np.float32)
+    with np.errstate(all="ignore"):
+        levels *= scale
+        levels -= black * scale
+        if cover:
+            levels *= np.float32(255) / np.asarray(cover)
+        levels += 0.5
+    return Image.fromarray(np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).astype(np.uint8))
 
 
 def _on_white(image: Image.Image, profile: bytes | None) -> Image.Image:
