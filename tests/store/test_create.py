@@ -138,12 +138,12 @@ def test_an_architecture_that_ollama_formats_in_code_gets_its_renderer(make, tmp
     assert (preset.renderer, preset.parser) == ("gemma4", "gemma4-no-thinking")
 
 
-def test_an_architecture_that_cannot_run_here_is_stored_with_a_warning(make, store, tmp_path):
-    write_gguf(tmp_path / "model.gguf", architecture="mllama")
+def test_an_architecture_that_is_unknown_here_is_stored_with_a_warning(make, store, tmp_path):
+    write_gguf(tmp_path / "model.gguf", architecture="martian")
     events = []
     make("m", progress=events.append)
-    assert [model.details["family"] for model in store.list()] == ["mllama"]
-    assert any(re.match('warning: .*unknown architecture "mllama"', event.status) for event in events)
+    assert [model.details["family"] for model in store.list()] == ["martian"]
+    assert any(re.match('warning: .*unknown architecture "martian"', event.status) for event in events)
 
 
 @pytest.mark.parametrize("system", ['"Be brief"', "Café\r\n\n  two lines\n", 'Write:\n"""Docs."""\nand stop'])

@@ -16,7 +16,7 @@ from ollama_native.store import manifest as media
 from ollama_native.store.locating import locate
 from ollama_native.store.registry import downloads
 from ollama_native.store.store import Store
-from tests.families.makers.gemma import embedding_gemma, gemma3
+from tests.families.makers.gemma import embedding_gemma
 from tests.formats.checkpoints import add_pooling, convert, edit_json, tiny_llama
 from tests.formats.ggufs import tensors_of, write_gguf
 from tests.store import mock_hub
@@ -89,8 +89,8 @@ def test_dense_layers_are_fetched_from_their_folders(store, hub):
     assert tensors == tensors_of(convert(folder, "BF16"))
 
 
-def test_a_vision_tower_is_left_out_with_a_warning(store, hub):
-    gemma3(hub.root / "me/tiny")
+def test_an_unknown_vision_tower_is_left_out_with_a_warning(store, hub):
+    edit_json(tiny_llama(hub.root / "me/tiny") / "config.json", vision_config={"model_type": "unheard_of"})
     events = []
     assert not pull(f"{TINY}:Q4_0", store, events.append).projectors
     assert sum(event.status.startswith("warning: the vision tower is left out") for event in events) == 1

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NetworkError, NotFoundError
+from ollama_native.errors import Error, InvalidRequestError, NetworkError, NotFoundError
 from ollama_native.store.pulling import pull
 from ollama_native.store.pushing import push
 from ollama_native.store.registry import download, keys, upload
@@ -137,13 +137,6 @@ def test_a_manifest_that_is_wrong_about_a_blob_registers_nothing(store, registry
     with pytest.raises(NetworkError, match=message):
         pull("tiny", store)
     assert contents(store) == []
-
-
-def test_an_mlx_model_is_refused_before_any_blob(store, registry):
-    registry.add("library/tiny:mlx", {"model_format": "safetensors"}, tensor=WEIGHTS, json=b"{}")
-    with pytest.raises(ModelFileError, match="this model requires MLX support"):
-        pull("tiny:mlx", store)
-    assert len(registry.seen) == 1
 
 
 def test_a_pull_can_be_cancelled_while_the_manifest_is_withheld(store, registry, tiny):

@@ -177,7 +177,7 @@ def test_the_list_is_newest_first_and_skips_what_is_damaged(store):
     ("layers", "message"),
     [
         ({}, "no GGUF weights"),
-        ({"tensor": b"t"}, "MLX models cannot be run"),
+        ({"tensor": b"t"}, "requires MLX support"),
         ({"model": b"w", "params": [1]}, "is damaged"),
         ({"model": b"w", "params": b"{"}, "is damaged"),
         ({"model": b"w", "params": {"top_k": "many"}}, 'option "top_k"'),

@@ -78,11 +78,11 @@ class UpstreamConverter:
         if not values:
             raise self.checkpoint.error("its safetensors files hold no tensors")
         stored = values.most_common(1)[0][0]
+        wide = type_name if type_name in ggml_types.FLOATS else "F16"
         type_name = type_name or stored
         model, projector = folder / "model.gguf", folder / "projector.gguf"
         outputs = {"model": (model, type_name)}
         if self._sees:
-            wide = type_name if type_name in ggml_types.FLOATS else "F16"
             outputs["projector"] = projector, wide if stored == "F32" else stored
         kind = ggml_types.BY_NAME[type_name]
         total = values.total() * kind.block_bytes // kind.block_values
@@ -95,13 +95,16 @@ class UpstreamConverter:
         waiting(total, total)
         return Converted(model, projector if self._sees and self._is_usable(projector, why_blind) else None)
 
+    def leave_out_tower(self, reason: str) -> None:
+        self.warnings.append(f"the vision tower is left out, so the model will read text only: {reason}")
+
     def _is_usable(self, projector: Path, failure: str) -> bool:
         """The text model is of use without its tower, so it is not refused for the tower's sake."""
         # A text-only fine-tune that keeps its base's config gives at most one tensor, a row of its embeddings.
         if not failure and len(read_header(projector).tensors) < 2:
             failure = "the checkpoint has no weights for it"
         if failure:
-            self.warnings.append(f"the vision tower is left out, so the model will read text only: {failure}")
+            self.leave_out_tower(failure)
         return not failure
 
     def _staged(self, folder: Path, shards: Mapping[Path, Mapping[str, StoredTensor]]) -> Path:
@@ -115,8 +118,8 @@ class UpstreamConverter:
         if len(shards) > 1:
             weight_map = {tensor: name for name, path in numbered.items() for tensor in shards[path]}
             (staged / INDEX).write_text(json.dumps({"weight_map": weight_map}))
-        else:
-            numbered = {"model.safetensors": path for path in shards}
+        elif shards:
+            numbered = {"model.safetensors": next(iter(shards))}
         for name, path in ({name: files[name] for name in files.keys() - left_out} | numbered).items():
             _link(path, staged / name)
         return staged

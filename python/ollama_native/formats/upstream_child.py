@@ -43,6 +43,8 @@ def _convert(tree: str, checkpoint: str, outputs: Mapping[str, tuple[str, str]])
         sys.argv = ["convert_hf_to_gguf.py", checkpoint, "--outfile", path, "--outtype", type_name.lower()]
         sys.argv += _FLAGS[kind]
         try:
+            if kind == "projector":
+                _mend_pixtral()
             script.main()
         except (Exception, SystemExit) as error:
             if _is_machines_fault(error):
@@ -62,6 +64,13 @@ def _confine() -> None:
     # Where transformers has a class of its own for the checkpoint, this makes it use that.
     for loader in transformers.AutoConfig, transformers.AutoTokenizer:
         loader.from_pretrained = staticmethod(_distrusting(loader.from_pretrained))
+
+
+def _mend_pixtral() -> None:
+    """Its projector needs one row of the text model's embeddings, which upstream filters out before it takes that."""
+    tower = import_module("conversion.llava").LlavaVisionModel
+    kept = tower.filter_tensors
+    tower.filter_tensors = staticmethod(lambda item: item if item[0].endswith("embed_tokens.weight") else kept(item))
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:

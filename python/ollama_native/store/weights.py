@@ -167,21 +167,29 @@ def _convert_with_upstream(
     except Error:
         draft.need_room(1 << 20)  # On a full disk the child cannot even say what went wrong.
         raise
+    tower = _loadable_tower(converter, model, tower)
     for warning in converter.warnings:
         draft.report(Progress(f"warning: {warning}"))
-    _check_loadable(converter.checkpoint, model)
     layer = draft.adopt(media.MODEL, model) if direct else _quantize(draft, read_header(model), type_name)
     return Weights(layer, origin, (draft.adopt(media.PROJECTOR, tower),) if tower else ())
 
 
-def _check_loadable(checkpoint: Checkpoint, model: Path) -> None:
-    """Upstream's converter writes the tensors that it finds, and does not notice one that is missing."""
+def _loadable_tower(converter: UpstreamConverter, model: Path, tower: Path | None) -> Path | None:
+    """Raises unless the model loads. Upstream's converter does not notice a tensor that is missing."""
     from ollama_native.native import core
 
+    fault = "llama.cpp cannot load what its converter made of it"
     try:
-        core.Model([model], gpu_layers=0, dry_run=True)
+        outline = core.Model([model], gpu_layers=0, dry_run=True)
     except (RuntimeError, ValueError) as error:
-        raise checkpoint.error(f"llama.cpp cannot load what its converter made of it: {error}") from None
+        raise converter.checkpoint.error(f"{fault}: {error}") from None
+    try:
+        if tower:
+            core.measure_projector(tower, outline)
+    except (RuntimeError, ValueError) as error:
+        converter.leave_out_tower(f"{fault}: {error}")
+        return None
+    return tower
 
 
 def import_gguf(draft: Draft, paths: Sequence[Path]) -> Layer:
