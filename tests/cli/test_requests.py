@@ -63,7 +63,9 @@ def test_a_file_is_attached_only_for_a_model_that_sees(scripted, command, tmp_pa
     assert command("run", "model", "Describe", tmp_path / "a.png").stderr == f"Added image '{tmp_path / 'a.png'}'\n"
     assert (scripted.bodies["generate"]["prompt"], scripted.bodies["generate"]["images"]) == ("Describe", ["cmVk"])
     scripted.replies["show"] = {"capabilities": ["completion"]}
-    output_of(command("run", "model", tmp_path / "a.png"))
+    result = command("run", "model", tmp_path / "a.png")
+    note = f"Note: this model reads text only, so it is given the name of {tmp_path / 'a.png'} and not the file\n"
+    assert (result.returncode, result.stderr) == (0, note)
     assert scripted.bodies["generate"]["prompt"] == str(tmp_path / "a.png")
 
 

@@ -55,7 +55,8 @@ class Encoder:
         if not self._see:
             raise InvalidRequestError(
                 "this model does not support images: it has no image encoder; leave them out, or use a vision model "
-                "such as qwen3-vl or hf.co/HuggingFaceTB/SmolVLM-256M-Instruct"
+                "such as qwen3-vl or hf.co/HuggingFaceTB/SmolVLM-256M-Instruct; if its encoder is an mmproj file, add "
+                "that with a second FROM in a Modelfile"
             )
         numbers = self.placement.numbers(text)
         self._check_shown(messages, set(numbers))

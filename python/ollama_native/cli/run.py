@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from ollama_native.cli.answer import Answer, print_timings
-from ollama_native.cli.attachments import attach
+from ollama_native.cli.attachments import attach, is_attachment, note_unattached, piped_file
 from ollama_native.cli.preferences import Preferences
 from ollama_native.cli.spinner import Spinner
 from ollama_native.cli.target import Target
@@ -19,11 +19,16 @@ def run_model(
 ) -> None:
     with closing(Target.find(name, pull=True, insecure=insecure)) as target:
         on_terminal = sys.stdin.isatty()
-        prompt = _prompt(words, piped=not on_terminal)
+        piped = b"" if on_terminal else sys.stdin.buffer.read()
+        files = [piped_file(piped)] if is_attachment(piped) else []
+        prompt = _prompt(words, b"" if files else piped)
         if target.embeds:
+            if files:
+                raise InvalidRequestError(f"standard input is not text, and {target.name} embeds only text")
             _embed(target, prompt, preferences, truncate, dimensions)
-        elif prompt:
-            _answer(target, prompt, preferences)
+        elif prompt or files:
+            note_unattached(_prompt(words), takes_files=target.takes_files)
+            _answer(target, prompt, files, preferences)
         elif on_terminal and not words:
             from ollama_native.cli.repl.loop import chat
 
@@ -32,18 +37,16 @@ def run_model(
             target.load(preferences)
 
 
-def _prompt(words: Sequence[str], *, piped: bool) -> str:
+def _prompt(words: Sequence[str], piped: bytes = b"") -> str:
     # Bytes of an argument that are no text arrive as lone surrogates, which no tokenizer takes.
-    parts = [os.fsencode(word) for word in words]
-    if piped:
-        parts.insert(0, sys.stdin.buffer.read())
+    parts = [piped, *map(os.fsencode, words)]
     return b" ".join(filter(None, parts)).decode(errors="replace")
 
 
-def _answer(target: Target, prompt: str, preferences: Preferences) -> None:
-    prompt, images = attach(prompt) if target.can("vision", "audio") else (prompt, [])
+def _answer(target: Target, prompt: str, files: list[str], preferences: Preferences) -> None:
+    prompt, named = attach(prompt) if target.takes_files else (prompt, [])
     last = Answer(preferences).show(
-        target.stream("generate", {"prompt": prompt, "images": images, **preferences.fields()})
+        target.stream("generate", {"prompt": prompt, "images": files + named, **preferences.fields()})
     )
     if preferences.verbose:
         print_timings(last, target.backend(preferences))

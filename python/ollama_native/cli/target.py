@@ -16,7 +16,7 @@ from ollama_native.formats.gguf_file import read_parts
 from ollama_native.formats.purpose import purpose
 from ollama_native.progress import terminal_progress
 from ollama_native.request import Preset, Think
-from ollama_native.store.local import Gguf, find_local
+from ollama_native.store.local import Gguf, find_local, projector_beside
 from ollama_native.store.locating import locate
 from ollama_native.store.names import Name
 from ollama_native.store.store import Store
@@ -28,15 +28,16 @@ class Target:
     connection: Connection
     description: Json
     """In the shape of `/api/show`."""
-    file: Path | None = None
-    """The GGUF file, if the model is in no store."""
+    files: tuple[Path, ...] = ()
+    """The GGUF file and any projector, if the model is in no store."""
 
     @classmethod
     def find(cls, name: str, *, pull: bool, insecure: bool = False) -> "Target":
         """A path runs in this process, since a server reads only its own store."""
         local = find_local(name, Path.cwd(), Store())
         if isinstance(local, Gguf):
-            return cls(name, Connection(), _description_of(local), local.parts[0].absolute())
+            files = tuple(gguf.parts[0].absolute() for gguf in (local, projector_beside(local)) if gguf)
+            return cls(name, Connection(), _description_of(local), files)
         parsed = Name.match(name)
         connection = Connection() if local else Connection.find()
         try:
@@ -57,6 +58,10 @@ class Target:
     def can(self, *capabilities: str) -> bool:
         """Whether it has any of them."""
         return not set(capabilities).isdisjoint(self.description.get("capabilities") or ())
+
+    @property
+    def takes_files(self) -> bool:
+        return self.can("vision", "audio")
 
     def check_think(self, think: Think) -> None:
         if think and not self.can("thinking"):
@@ -104,7 +109,8 @@ def _description_of(gguf: Gguf) -> Json:
     keys = [key for key in metadata if key.startswith(f"{first.architecture}.")]
     template = str(metadata.get("tokenizer.chat_template", ""))
     embeds = purpose(metadata, (tensor.name for header in headers for tensor in header.tensors)).embeds
-    abilities = [*(["vision"] if has_tower(headers) else []), *template_capabilities(Preset(), template)]
+    sees = has_tower(headers) or projector_beside(gguf)
+    abilities = [*(["vision"] if sees else []), *template_capabilities(Preset(), template)]
     return {
         "capabilities": ["embedding"] if embeds else ["completion", *abilities],
         "details": {"quantization_level": first.file_type},

@@ -9,7 +9,7 @@ from ollama_native.events import Progress
 from ollama_native.formats.gguf_file import read_parts
 from ollama_native.request import ModelSpec
 from ollama_native.store.draft import Report, drafting, silent
-from ollama_native.store.local import Folder, Gguf, find_local
+from ollama_native.store.local import Folder, Gguf, find_local, projector_beside
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import pull
 from ollama_native.store.store import Store
@@ -27,7 +27,8 @@ def locate(source: str | os.PathLike[str], store: Store, progress: Report | None
     local = find_local(source, Path.cwd(), store)
     if isinstance(local, Gguf):
         read_parts(local.parts)
-        return ModelSpec(os.fspath(source), local.parts)
+        projector = projector_beside(local)
+        return ModelSpec(os.fspath(source), local.parts, projectors=projector.parts if projector else ())
     if isinstance(local, Folder):
         return _converted(local, store, progress or silent)
     name = os.fspath(source)

@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from ollama_native import options
 from ollama_native.cli import managing
 from ollama_native.cli.answer import Answer, print_timings
-from ollama_native.cli.attachments import attach
+from ollama_native.cli.attachments import attach, note_unattached
 from ollama_native.cli.preferences import Preferences
 from ollama_native.cli.spinner import Spinner
 from ollama_native.cli.target import Target
@@ -41,7 +40,8 @@ class Conversation:
                 print_model_text(f"{message['content']}\n")
 
     def ask(self, text: str) -> None:
-        text, images = attach(text) if self.target.can("vision", "audio") else (text, [])
+        note_unattached(text, takes_files=self.target.takes_files)
+        text, images = attach(text) if self.target.takes_files else (text, [])
         question = {"role": "user", "content": text, "images": images}
         system = [] if self.system is None else [{"role": "system", "content": self.system}]
         fields = {"messages": [*system, *self.messages, question], **self.preferences.fields()}
@@ -59,16 +59,16 @@ class Conversation:
 
     def modelfile(self) -> str:
         """The model's, with what `/set` changed."""
-        if self.target.file:
-            return render(self._on_file(self.target.file))
+        if self.target.files:
+            return render(self._on_files())
         shown = self.target.call("show", {"system": self.system, "options": self.preferences.options})
         return str(shown.get("modelfile", ""))
 
     def save(self, name: str) -> None:
         """It builds on the model itself, whose parent may be a file's path, or gone, or lack its template."""
-        if self.target.file:
+        if self.target.files:
             messages = list(map(read_message, self.messages))
-            managing.create(name, replace(self._on_file(self.target.file), messages=messages))
+            managing.create(name, replace(self._on_files(), messages=messages))
             return
         stored = self._stored_messages()
         changes = {"system": self.system, "parameters": self.preferences.options, "messages": stored + self.messages}
@@ -81,8 +81,10 @@ class Conversation:
         if self._stored_messages() != stored:
             self.system, self.messages = None, []
 
-    def _on_file(self, file: Path) -> Modelfile:
-        return Modelfile(str(file), system=self.system, parameters=options.check(self.preferences.options))
+    def _on_files(self) -> Modelfile:
+        weights, *projectors = map(str, self.target.files)
+        parameters = options.check(self.preferences.options)
+        return Modelfile(weights, more_sources=projectors, system=self.system, parameters=parameters)
 
     def _stored_messages(self) -> list[Json]:
         return self.target.description.get("messages") or []
