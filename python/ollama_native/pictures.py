@@ -23,7 +23,7 @@ MOST_PIXELS = 80_000_000
 MOST_JPEG_PIXELS = 256_000_000
 """A baseline JPEG is scaled as it is read, so its size costs little memory."""
 MOST_SAMPLE_BYTES = 4 * MOST_PIXELS
-"""What Pillow needs for that many, and all that a TIFF with deeper samples gets."""
+"""What Pillow needs for that many, and all that a TIFF with deeper samples or larger tiles gets."""
 LONGEST_SIDE = 65_535
 KEPT_PIXELS = 2048 * 2048
 MOST_ASPECT = 200
@@ -71,8 +71,10 @@ def decode(data: bytes) -> Picture:
     """The first frame, upright, on white, and of about `KEPT_PIXELS` at most. Raises `InvalidRequestError`."""
     reader = _reader(data)
     with _explained(f"the {reader.format} data"):
-        tiff = Tiff(data) if reader is TiffImageFile else None
-        shown = _shown_tiff(tiff) if tiff and tiff.is_beyond_pillow else _shown_file(reader(io.BytesIO(data)))
+        if reader is TiffImageFile:
+            shown = _shown_tiff(data)
+        else:
+            shown = _shown_png(data) if reader is PngImageFile else _shown_file(reader(io.BytesIO(data)))
     return Picture(*shown.size, shown.tobytes())
 
 
@@ -125,9 +127,38 @@ def _shown_file(image: ImageFile.ImageFile) -> Image.Image:
             return _shown(image)
 
 
-def _shown_tiff(tiff: Tiff) -> Image.Image:
+def _shown_png(data: bytes) -> Image.Image:
+    try:
+        return _shown_file(PngImageFile(io.BytesIO(data)))
+    except (SyntaxError, ValueError):
+        # Pillow gives up at metadata that is damaged or over 1 MiB, as editors write it. Viewers skip that.
+        if (bare := _without_metadata(data)) == data:
+            raise
+    return _shown_file(PngImageFile(io.BytesIO(bare)))
+
+
+def _without_metadata(png: bytes) -> bytes:
+    kept, start = bytearray(png[:8]), 8
+    while start < len(png):
+        end = start + 12 + int.from_bytes(png[start : start + 4], "big")
+        # Chunks that a reader may skip start in lower case.
+        if (name := png[start + 4 : start + 8]) in (b"tRNS", b"eXIf") or not name[:1].islower():
+            kept += png[start:end]
+        start = end
+    return bytes(kept)
+
+
+def _shown_tiff(data: bytes) -> Image.Image:
+    tiff = Tiff(data)
     width, height = tiff.size
-    _check_size(width, height, min(MOST_PIXELS, MOST_SAMPLE_BYTES * width * height // tiff.unpacked_bytes))
+    _check_size(width, height, MOST_PIXELS)
+    if tiff.unpacked_bytes > MOST_SAMPLE_BYTES:
+        raise InvalidRequestError(
+            f"{width}x{height} is too many pixels at this depth and tile size: they unpack to "
+            f"{tiff.unpacked_bytes:,} bytes, and the limit is {MOST_SAMPLE_BYTES:,}; save it as PNG or JPEG"
+        )
+    if not tiff.is_beyond_pillow:
+        return _shown_file(TiffImageFile(io.BytesIO(data)))
     with _LARGE if tiff.unpacked_bytes > 4 * KEPT_PIXELS else nullcontext():
         image = _from_samples(tiff)
         image.getexif()[ExifTags.Base.Orientation] = tiff.orientation

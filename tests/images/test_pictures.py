@@ -1,6 +1,7 @@
 import io
 import random
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -95,6 +96,13 @@ def test_all_eight_orientations_are_applied(orientation, format):
 @pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\xff\xff\0\0", oriented(9).tobytes()])
 def test_damaged_metadata_is_ignored(exif):
     assert row(saved(strip("RGB", RED, BLUE), exif=exif, icc_profile=b"nonsense")) == [RED, BLUE]
+
+
+def test_a_png_is_shown_whatever_its_texts_hold():
+    pixel = {"rows": b"\0\5\6", "tRNS": b"\0\6", "eXIf": oriented(2).tobytes()[6:]}
+    long = png(2, 1, zTXt=b"XMP\0\0" + zlib.compress(bytes(3 << 20)), **pixel)
+    damaged = png(2, 1, tEXt=b"key\0text", **pixel).replace(b"text", b"test")
+    assert row(long) == row(damaged) == greys(255, 5)
 
 
 MODES = {

@@ -116,17 +116,17 @@ def test_a_deep_file_keeps_its_profile_and_orientation():
 
 
 @pytest.mark.parametrize(
-    "claim",
+    ("dtype", "claim"),
     [
-        {"ImageWidth": 6000, "ImageLength": 5000},
-        {"TileWidth": 2**20, "TileLength": 2**20},
-        {"SamplesPerPixel": 60_000, "ImageWidth": 1000, "ImageLength": 1000},
+        ("f4", {"ImageWidth": 6000, "ImageLength": 5000}),
+        ("u1", {"TileWidth": 25600, "TileLength": 25600}),
+        ("u2", {"SamplesPerPixel": 60_000, "ImageWidth": 1000, "ImageLength": 1000}),
     ],
 )
-def test_deep_samples_count_towards_the_limit_before_they_are_read(claim, monkeypatch):
+def test_depth_and_tiles_count_towards_the_limit_before_samples_are_read(dtype, claim, monkeypatch):
     monkeypatch.setattr(Tiff, "samples", lambda _: pytest.fail("the samples were read"))
     with pytest.raises(InvalidRequestError, match="is too many pixels"):
-        pixels(tiff(np.zeros((1, 1, 3), "f4"), **claim))
+        pixels(tiff(np.zeros((1, 1, 3), dtype), **claim))
 
 
 def test_strips_cannot_share_their_bytes_to_multiply_the_work():
