@@ -17,7 +17,7 @@ class Siglip(Tower):
         super().__init__(checkpoint, text)
         self.require("hidden_act", "gelu_pytorch_tanh")
         self.image_size = self.count("image_size")
-        self.patches_a_side = self.image_size // self.patch_size
+        self.patches_a_side = self.image_size // self.patch_size  # The 2.2B SmolVLMs leave 6 pixels over.
         self.refuse_square_feed_forward()
 
     def metadata(self) -> dict[str, Value]:
@@ -29,8 +29,8 @@ class Siglip(Tower):
 
     def merging(self, side: int) -> dict[str, Value]:
         """The metadata of a projector that makes one token of each square of so many patches a side."""
-        if side < 1 or self.image_size % (self.patch_size * side):
-            reason = f"{self.image_size} pixels do not divide into squares of {side} patches of {self.patch_size}"
+        if not 0 < side <= self.patches_a_side or self.patches_a_side % side:
+            reason = f"{self.patches_a_side} patches a side do not divide into squares of {side} patches"
             raise self.checkpoint.error(reason)
         return {"clip.vision.projector.scale_factor": side}
 
