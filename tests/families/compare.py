@@ -78,13 +78,10 @@ def _rows(tokens):
     return [token for token in tokens if token < 0]
 
 
-def shared_length(first, second):
-    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False)))
-
-
-def after_images(reply):
-    """The length of the prompt up to the last row of its last image."""
-    return max(index for index, token in enumerate(reply.prompt) if token < 0) + 1
+def image_cells(tokens):
+    """Where the rows of each image are, or of each tile if it has several."""
+    groups = itertools.groupby(range(len(tokens)), lambda index: tokens[index] < 0)
+    return [range(cells[0], cells[-1] + 1) for cells in (list(group) for is_row, group in groups if is_row)]
 
 
 def cold(model):

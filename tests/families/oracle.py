@@ -114,4 +114,4 @@ class _Tiles:
         return dict(self._process([images], return_tensors="pt"))
 
 
-_EYES = {"gemma3": _Gemma, "idefics3": _Tiles}
+_EYES = {"gemma3": _Gemma, "idefics3": _Tiles, "smolvlm": _Tiles}

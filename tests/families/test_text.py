@@ -16,6 +16,14 @@ def test_logits_are_those_of_transformers(family, case, record_property):
     record_property("error", assert_same_logits(tiny.converted(family), tiny.oracle(family), [case]))
 
 
+@pytest.mark.parametrize("case", TEXT_CASES)
+def test_gpt_oss_with_experts_in_mxfp4(case, record_property):
+    """What those multiply is first rounded to eight bits, which moves each of six products by up to 0.8%."""
+    oracle = tiny.oracle("gpt_oss_mxfp4")
+    limit = oracle.tolerance() + 0.008 * 6**0.5
+    record_property("error", assert_same_logits(tiny.converted("gpt_oss_mxfp4"), oracle, [case], limit))
+
+
 def test_embedding_gemma_gives_the_vectors_of_transformers(record_property):
     oracle, texts = tiny.oracle("embedding_gemma"), ["a", *TEXTS, " ".join(TEXTS)]
     assert len(oracle.tokens(texts[-1])) > 2 * WINDOW

@@ -50,6 +50,15 @@ def test_quantising_spares_what_llama_cpp_spares(copy_of, family, tmp_path):
     assert {kind for name, kind in types.items() if any(part in f"{name}." for part in delicate)} == {"F32"}
 
 
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_the_default_type_stays_near_transformers(family, record_property):
+    """Rounding to Q8_0 moves a product by 0.8%. Such errors add in quadrature, and attention may triple them."""
+    path = tiny.converted(family, "Q8_0").weights[0]
+    products = sum(tensor.type.name == "Q8_0" for tensor in read_header(path).tensors)
+    record_property("error", error := typical_error(path, tiny.oracle(family)))
+    assert error < 3 * 0.008 * products**0.5
+
+
 def test_mxfp4_experts_keep_every_value(copy_of):
     packed, unpacked = copy_of("gpt_oss_mxfp4"), tiny.checkpoint("gpt_oss_mxfp4").with_name("unpacked")
     expected = {tensor.name: tensor.data for tensor in gguf.GGUFReader(convert(unpacked)).tensors}

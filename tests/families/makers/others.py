@@ -7,7 +7,7 @@ import torch
 import transformers
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from tests.families.makers.parts import add_sentencepiece_model, use_older_keys
+from tests.families.makers.parts import ROUTING_CHANNELS, add_sentencepiece_model, use_older_keys
 from tests.formats import vocabularies
 from tests.formats.checkpoints import edit_json, edit_tensors
 from tests.formats.reference import DECODER, WINDOW, saved
@@ -73,9 +73,18 @@ def gpt_oss_mxfp4(folder):
     packed = {}
 
     def pack(name, parameter):
-        if name.endswith("_proj"):
+        if name.endswith("router.weight"):
+            parameter[:, ROUTING_CHANNELS:] = 0
+            parameter *= 8
+        elif name.endswith(("router.bias", "o_proj.weight", "o_proj.bias")):
+            parameter[:ROUTING_CHANNELS] = 0  # All of a router's, which would make the norm's scale count.
+        elif name.endswith("down_proj_bias"):
+            parameter[:, :ROUTING_CHANNELS] = 0
+        elif name.endswith("_proj"):
             experts, columns, rows = parameter.shape
             blocks = torch.randint(256, (experts, rows, columns // 32, 16)).byte()
+            if name.endswith("down_proj"):
+                blocks[:, :ROUTING_CHANNELS] = 0
             scales = torch.randint(121, 124, blocks.shape[:-1]).byte()
             packed.update({name: None, f"{name}_blocks": blocks.numpy(), f"{name}_scales": scales.numpy()})
             parameter.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))

@@ -7,6 +7,8 @@ from safetensors.torch import load_file, save_file
 
 from tests.formats.checkpoints import edit_json
 
+ROUTING_CHANNELS = 8
+"""Where routers read only these and no layer writes them, rounding cannot send the odd token to another expert."""
 _TOWERS = ("visual.", "vision_tower.", "vision_model.", "multi_modal_projector.", "connector.")
 
 
