@@ -103,18 +103,28 @@ def blob(name, type_name="F32") -> Blob:
     return made
 
 
+def _forget_added_tokens(blob):
+    """Ollama calls every user-defined piece of a tokenizer.model normal, but for the two marks of a turn."""
+    tokens, types = blob.keys["tokenizer.ggml.tokens"], blob.keys["tokenizer.ggml.token_type"]
+    for index, text in enumerate(tokens):
+        if types[index] == 4 or text.endswith("_of_image>"):
+            tokens[index], types[index] = text.replace(" ", "▁"), 1
+    blob.keys["tokenizer.ggml.pre"] = "default"
+
+
 def _gemma3_text(blob):
     local = blob.keys["rope.freq_base_swa"]
     blob.keep(*_USUAL, "attention.sliding_window")
     blob.keys |= {"rope.local.freq_base": local, "attention.sliding_window_pattern": [True] * 5 + [False]}
-    blob.keys["tokenizer.ggml.pre"] = "default"
+    _forget_added_tokens(blob)
     for key, extra in {"tokens": "<image_soft_token>", "token_type": 4, "scores": -1000.0}.items():
         blob.keys[f"tokenizer.ggml.{key}"].append(extra)
 
 
 def _gemma3(blob):
     blob.keep(*_SIZES, *_WIDTHS, "attention.sliding_window")
-    blob.keys |= {"context_length": 131072, "mm.tokens_per_image": 16, "tokenizer.ggml.pre": "default"}
+    blob.keys |= {"context_length": 131072, "mm.tokens_per_image": 16}
+    _forget_added_tokens(blob)
     blob.add_tower()
 
 

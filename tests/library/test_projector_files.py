@@ -8,6 +8,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 
 import gguf
@@ -18,6 +19,7 @@ from ollama_native.errors import ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.formats.library import projector
+from ollama_native.formats.library.projector import families
 from ollama_native.formats.stream import Stream
 from ollama_native.planning.projector_file import projector_file
 from ollama_native.request import ModelSpec
@@ -126,7 +128,7 @@ def test_a_blobs_projector_is_made_once_in_its_store_and_goes_with_it(store, blo
     assert made.parent == store.own / "derived"
     assert model.weights[0].read_bytes() == blob.read_bytes()
 
-    monkeypatch.setattr(projector, "translate", None)
+    monkeypatch.setattr(families, "translate", None)
     moved = Store(store.root.rename(store.root.with_name("moved")))
     editing.delete(moved, "sighted")
     assert projector_file(moved.resolve("twin")) == moved.own / "derived" / made.name
@@ -153,6 +155,22 @@ def test_a_changed_source_or_version_or_a_cut_file_makes_it_anew(store, blob, la
     whole = seen[-1].read_bytes()
     os.truncate(seen[-1], len(whole) // 2)
     assert projector_file(model).read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("place", "keeps_time"),
+    [(lambda data: 0, True), (lambda data: data.index(b"v.post_ln"), True), (lambda data: len(data) - 99, False)],
+    ids=["magic", "a name", "a weight"],
+)
+def test_a_damaged_file_is_made_anew(tmp_path, blob, place, keeps_time):
+    made = projector_file(spec(blob))
+    whole, before = made.read_bytes(), made.stat()
+    damaged = bytearray(whole)
+    damaged[place(whole)] ^= 1
+    made.write_bytes(damaged)
+    os.utime(made, ns=(0, before.st_mtime_ns + (0 if keeps_time else 2 * 10**9)))
+    assert projector_file(spec(blob)).read_bytes() == whole
+    assert [path.suffix for path in kept(tmp_path)] == [".gguf", ".source"]
 
 
 def test_the_projector_of_a_file_goes_after_the_file(tmp_path, blob):
@@ -226,6 +244,36 @@ def test_writers_wait_for_the_first(blob):
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(ask, range(4))) == {blob.read_bytes()}
     assert len(writing) == 1
+
+
+_WRITER = """
+import pathlib, sys
+from ollama_native.formats.stream import Stream
+from ollama_native.store.derived_files import derived_file
+source, asked = pathlib.Path(sys.argv[1]), []
+def chunks():
+    print("wrote")
+    yield source.read_bytes()
+def make():
+    if not asked:
+        asked.append(input("missing\\n"))
+    return Stream(1, chunks())
+print(derived_file([source], "copy", make))
+"""
+
+
+def test_of_several_processes_one_writes(tmp_path, blob):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        command = [sys.executable, "-c", _WRITER, blob]
+        writers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(3)]
+        assert [writer.stdout.readline() for writer in writers] == ["missing\n"] * 3
+        for writer in writers:
+            print(file=writer.stdin, flush=True)
+        lines = [line for writer in writers for line in writer.stdout.read().splitlines()]
+    made, _ = kept(tmp_path)
+    assert sorted(lines) == sorted([str(made)] * 3 + ["wrote"])
+    assert made.read_bytes() == blob.read_bytes()
 
 
 def test_a_source_that_changes_meanwhile_is_not_kept(tmp_path, blob):

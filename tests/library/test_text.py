@@ -9,6 +9,7 @@ from ollama_native.formats.gguf_file import read_header
 from ollama_native.formats.library.text import translate
 from ollama_native.formats.safetensors_file import DTYPES, read_tensors
 from ollama_native.native import core
+from tests.families import tiny
 from tests.families.makers.others import MISTRAL
 from tests.formats import vocabularies
 from tests.formats.checkpoints import convert
@@ -47,6 +48,20 @@ def test_a_file_for_llama_cpp_is_left_alone(name):
 def test_embedding_gemma_gives_the_same_vectors(path):
     with Model(blob("embedding_gemma").write(path)) as model, Model(ours("embedding_gemma")) as expected:
         assert np.array_equal(model.embed(["a", PROMPT]), expected.embed(["a", PROMPT]))
+
+
+def test_gemma_3_gets_its_added_tokens_back(path):
+    text = "<start_of_image>a<b>界\n\n<end_of_image>   a\n\n\n<end_of_turn>"
+    with Model(blob("gemma3").write(path)) as model:
+        assert model.tokenize(text) == tiny.oracle("gemma3").tokens(text)
+
+
+def test_blank_keys_of_rope_scaling_count_for_nothing(path):
+    made = Blob.read(ours("mistral"))
+    made.architecture = "mistral3"
+    made.keys |= {f"rope.scaling.{key}": 0.0 for key in ("beta_fast", "beta_slow", "factor")}
+    made.keys["rope.scaling.type"] = ""
+    assert np.array_equal(logits(made.write(path)), logits(ours("mistral")))
 
 
 def test_the_first_gemma_3_is_not_capped_as_its_file_says(path):
@@ -134,6 +149,17 @@ def test_a_missing_tensor_is_named_with_its_layer(tensor, path):
         Model(made.write(path))
 
 
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [("gpt_oss_mxfp4", "attn_q.bias"), ("qwen2_5_vl", "attn_v.bias"), ("glm4_moe_lite", "exp_probs_b.bias")],
+)
+def test_a_bias_that_llama_cpp_would_run_without_is_missed(name, tensor, path):
+    made = blob(name)
+    del made.tensors[f"blk.1.{tensor}"]
+    with pytest.raises(ModelFileError, match=f"lacks the tensor blk.1.{tensor}, which layer 1 needs"):
+        Model(made.write(path))
+
+
 def test_a_tensor_that_llama_cpp_takes_for_optional_is_missed_in_its_own_files_too(path):
     made = Blob.read(ours("qwen3_5"))
     del made.tensors["blk.0.attn_gate.weight"]
@@ -152,6 +178,7 @@ def test_a_tensor_that_llama_cpp_takes_for_optional_is_missed_in_its_own_files_t
         ("qwen3_5", {"ssm.v_head_reordered": False}, "value heads are in the checkpoint's order"),
         ("qwen2_5_vl", {"rope.mrope_section": 16}, "qwen2vl.rope.mrope_section in its metadata is not a list"),
         ("gemma3", {"context_length": "long"}, "no count for gemma3.context_length"),
+        ("gemma3", {"tokenizer.ggml.token_type": [1]}, "does not give a type for each token"),
         ("gemma3", {"block_count": 7}, "blk.6.attn_norm.weight"),
         ("glm4_moe_lite", {"attention.kv_lora_rank": 2**32 - 1}, "key_length would be"),
     ],

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 import gguf
 import numpy as np
 
-from ollama_native.formats.safetensors_file import read_tensors
+from ollama_native.formats.gguf_file import read_header
+from ollama_native.formats.safetensors_file import DTYPES, read_tensors
+from tests.families import tiny
+from tests.library import layouts
 
 _TOWER = r"(model\.)?(vision_tower|vision_model|visual)(\.vision_model)?(\.embeddings|\.patch_embedder)?\."
 _SHARED_NAMES = {
@@ -65,6 +68,16 @@ def tower(folder):
     layout = _FAMILIES[config["model_type"]](folder, config, config["vision_config"])
     layout.keys["embedding_length"] = config.get("text_config", config)["hidden_size"]
     return layout
+
+
+def both_towers(name):
+    blob, eyes = layouts.blob(name), tower(layouts.checkpoint(name))
+    blob.keys |= eyes.keys
+    # In the type that our conversion gives the matrices, so that both files round alike.
+    kinds = {each.name: each.type.name for each in read_header(tiny.converted(name).projectors[0]).tensors}
+    kind = DTYPES[kinds["v.blk.0.attn_out.weight"]]
+    blob.tensors |= {key: each.astype(kind) if each.ndim == 2 else each for key, each in eyes.tensors.items()}
+    return blob
 
 
 def _stored(folder, pattern):

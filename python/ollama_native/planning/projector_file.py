@@ -8,7 +8,6 @@ from ollama_native.formats.gguf_file import Header, read_header
 from ollama_native.formats.library import projector
 from ollama_native.formats.stream import Stream
 from ollama_native.request import ModelSpec
-from ollama_native.store.derived_files import derived_file
 
 
 def projector_file(spec: ModelSpec, headers: Sequence[Header] | None = None) -> Path | None:
@@ -25,12 +24,16 @@ def projector_file(spec: ModelSpec, headers: Sequence[Header] | None = None) -> 
 
 
 def _derived(spec: ModelSpec, parts: Sequence[Header]) -> Path:
+    # These import NumPy and the store, which would slow every load.
+    from ollama_native.formats.library.projector import families
+    from ollama_native.store.derived_files import derived_file
+
     paths = [part.path for part in parts]
 
     def translate() -> Stream:
         try:
             # Read again, since the files may have been replaced before their stamp was taken.
-            return projector.translate([read_header(path) for path in paths])
+            return families.translate([read_header(path) for path in paths])
         except ModelFileError as error:
             raise ModelFileError(
                 f"the image encoder of {spec.name} cannot be run: {error}; "

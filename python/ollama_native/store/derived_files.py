@@ -1,7 +1,8 @@
 """Keeps GGUF files that are made from a model's files, for as long as those exist unchanged.
 
-A file is named OWNER.KIND.STAMP.gguf. In a blob's own store, the owner is the blob's name. Elsewhere it is a digest of
-the source's path, and the note OWNER.source holds that path.
+A file is named OWNER.KIND.STAMP.SEAL.gguf. In a blob's own store, the owner is the blob's name. Elsewhere it is a
+digest of the source's path, and the note OWNER.source holds that path. The stamp tells if the sources have changed, and
+the seal if the file itself has.
 """
 
 import errno
@@ -36,23 +37,23 @@ def derived_file(sources: Sequence[Path], kind: str, make: Callable[[], Stream],
     store, owner = _home(sources[0])
     places = [(store.own / derived.FOLDER, owner), (_fallback(), _noted_owner(source))]
     stamp = _stamp(sources, revision)
-    paths = [folder / f"{name}.{kind}.{stamp}.gguf" for folder, name in places]
-    if found := next(filter(_is_whole, paths), None):
+    stems = [folder / f"{name}.{kind}.{stamp}" for folder, name in places]
+    if found := next(filter(None, map(_intact, stems)), None):
         return found
     failures = []
     size = make().size  # What cannot be made is refused before anything is created.
-    for path in paths:
+    for stem in stems:
         try:
-            if path is paths[0] and not derived.may_create(path.parent, store.blobs):
+            if stem is stems[0] and not derived.may_create(stem.parent, store.blobs):
                 raise OSError(errno.EPERM, "it is another user's")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with file_lock(path.parent / "files.lock").acquire(timeout=_LOCK_S):
-                if not _is_whole(path):
-                    _clear(store, path)
-                    _write(path, source, make(), lambda: _stamp(sources, revision) == stamp)
-            return path
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            with file_lock(stem.parent / "files.lock").acquire(timeout=_LOCK_S):
+                if found := _intact(stem):
+                    return found
+                _clear(store, stem)
+                return _write(stem, source, make(), lambda: _stamp(sources, revision) == stamp)
         except (OSError, NotImplementedError) as error:  # The second, where a file system has no locks.
-            failures.append(f"{path.parent} ({getattr(error, 'strerror', None) or error})")
+            failures.append(f"{stem.parent} ({getattr(error, 'strerror', None) or error})")
     raise ModelFileError(
         f"a file of {size:,} bytes must be made from {sources[0]}, but it cannot be written to "
         f"{' or '.join(failures)}; set XDG_CACHE_HOME to a folder that you can write and that has the room"
@@ -88,7 +89,7 @@ def _noted_owner(source: Path) -> str:
 
 
 def _stamp(sources: Sequence[Path], revision: int) -> str:
-    """Even a blob changes, when a damaged one is pulled again. Its stamp leaves out what a move of the store changes."""
+    """A damaged blob changes too, when it is pulled again. Its stamp leaves out what a move of the store changes."""
     facts: list[object] = [__version__, revision]
     for path in sources:
         try:
@@ -99,18 +100,26 @@ def _stamp(sources: Sequence[Path], revision: int) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _is_whole(path: Path) -> bool:
-    try:
-        read_header(path)
-    except Error:
-        return False
-    return True
+def _sealed(stem: Path, path: Path) -> Path:
+    """Where the file at `path` belongs. Any write moves its time, so no load has to read all of it."""
+    header, stat = read_header(path), path.stat()
+    facts = header.metadata.encoded, header.tensors, stat.st_size, stat.st_mtime_ns
+    return stem.with_name(f"{stem.name}.{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}.gguf")
 
 
-def _clear(store: Store, path: Path) -> None:
-    """Make way for `path`. Under the lock, any pending file is what a killed process left."""
-    owner, kind, *_ = path.name.split(".")
-    for stale in [*path.parent.glob("*.pending"), *path.parent.glob(f"{owner}.{kind}.*.gguf")]:
+def _intact(stem: Path) -> Path | None:
+    with suppress(OSError):
+        for path in stem.parent.glob(f"{stem.name}.*.gguf"):
+            with suppress(Error):
+                if path == _sealed(stem, path):
+                    return path
+    return None
+
+
+def _clear(store: Store, stem: Path) -> None:
+    """Make way for a new file. Under the lock, any pending one is what a killed process left."""
+    owner, kind, _ = stem.name.split(".")
+    for stale in [*stem.parent.glob("*.pending"), *stem.parent.glob(f"{owner}.{kind}.*.gguf")]:
         with suppress(OSError):  # Windows refuses while the file is being read.
             stale.unlink()
     forget_removed(store)
@@ -118,18 +127,19 @@ def _clear(store: Store, path: Path) -> None:
         derived.forget_removed(store)
 
 
-def _write(path: Path, source: Path, stream: Stream, is_current: Callable[[], bool]) -> None:
-    if shutil.disk_usage(path.parent).free < stream.size:
+def _write(stem: Path, source: Path, stream: Stream, is_current: Callable[[], bool]) -> Path:
+    if shutil.disk_usage(stem.parent).free < stream.size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    if path.name.startswith(_NOTED):
-        path.with_name(f"{path.name.partition('.')[0]}.source").write_bytes(os.fsencode(source))
-    pending = path.with_suffix(".pending")
+    if stem.name.startswith(_NOTED):
+        stem.with_name(f"{stem.name.partition('.')[0]}.source").write_bytes(os.fsencode(source))
+    pending = stem.with_suffix(".pending")
     try:
         with closing(stream.chunks), pending.open("xb") as file:
             file.writelines(stream.chunks)
         flush(pending)
         if not is_current():
             raise ModelFileError(f"{source} changed while it was being read; load the model again")
-        os.replace(pending, path)
+        os.replace(pending, path := _sealed(stem, pending))
+        return path
     finally:
         pending.unlink(missing_ok=True)

@@ -17,8 +17,10 @@ _SCALED_CONTEXT = 131_072
 _GEMMA_2_CAP = 30
 _EMBEDDINGS = "token_embd.weight"
 _MEAN_POOLING = 1
-_NORMAL, _BYTE = 1, 6
-_END_OF_TURN = 106
+_NORMAL, _CONTROL, _USER_DEFINED, _BYTE = 1, 3, 4, 6
+_ADDED = re.compile(rb"</?\w+>|\n\n+")
+_BYTES = re.compile(rb"<0x[0-9A-F]{2}>")
+_MARKS = (b"<start_of_", b"<end_of_")
 
 
 def gemma3(view: View) -> None:
@@ -69,25 +71,30 @@ def gemma3n(view: View) -> None:
     )
     view.set("tokenizer.ggml.model", "llama")
     _fit_tokenizer(view)
-    tokens = zip(view.get("tokenizer.ggml.tokens") or [], view.counts("tokenizer.ggml.token_type"), strict=False)
-    view.set("tokenizer.ggml.token_type", [_kind(str(text), kind) for text, kind in tokens])
-    if rows > _END_OF_TURN:
-        view.set("tokenizer.ggml.eos_token_ids", [*view.counts("tokenizer.ggml.eos_token_ids"), _END_OF_TURN])
-
-
-def _kind(text: str, stated: int) -> int:
-    if not text.startswith("<"):
-        return stated
-    return _BYTE if re.fullmatch("<0x..>", text) else _NORMAL if text.startswith("<unused") else stated
 
 
 def _fit_tokenizer(view: View) -> None:
     view.cut_vocabulary(view.size(_EMBEDDINGS, 1))
     # llama.cpp would put a space at the start and after every special token.
     view.add("tokenizer.ggml.add_space_prefix", False)
+    if view.get("tokenizer.ggml.model") == "llama":
+        view.retype_tokens(_ADDED, _kind)
+
+
+def _kind(text: bytes, stated: int) -> int:
+    """Ollama calls added tokens normal. No merges lead to most, so even the mark of an image would be spelt out."""
+    if _BYTES.fullmatch(text):
+        return _BYTE
+    if text.startswith(b"<unused"):
+        # There are thousands, and llama.cpp would search each prompt for each.
+        return _NORMAL if stated == _USER_DEFINED else stated
+    if stated != _NORMAL:
+        return stated
+    return _CONTROL if text.startswith(_MARKS) else _USER_DEFINED
 
 
 def gemma4(view: View) -> None:
     if view.get("tokenizer.ggml.model") == "llama":
         view.set("tokenizer.ggml.model", "gemma4")
+        view.retype_tokens(_BYTES, _kind)
     view.rename({"ffn_gate_inp.per_expert_scale": "ffn_down_exps.scale"})

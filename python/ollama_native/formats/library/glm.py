@@ -7,6 +7,7 @@ _SIGMOID = 2
 
 def glm4_moe_lite(view: View) -> None:
     view.become("deepseek2")
+    view.require_beside({"ffn_gate_inp.weight": "exp_probs_b.bias"})
     view.add("expert_gating_func", _SIGMOID)
     view.set("tokenizer.ggml.pre", "glm4")
     ends = view.counts("tokenizer.ggml.eos_token_ids")[1:]

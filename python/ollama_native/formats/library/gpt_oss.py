@@ -2,7 +2,7 @@
 
 from ollama_native.formats.ggml_types import OLLAMAS_MXFP4
 from ollama_native.formats.library.rewriting import outputs
-from ollama_native.formats.library.view import View
+from ollama_native.formats.library.view import ATTENTION_BIASES, View
 
 _NAMES = {
     "attn_out.weight": "attn_output.weight",
@@ -15,6 +15,7 @@ _NAMES = {
 def gpt_oss(view: View) -> None:
     view.become("gpt-oss")
     view.rename(_NAMES)
+    view.require_beside(ATTENTION_BIASES)
     for kind, axes in ("weight", 3), ("bias", 2):
         for name in view.find(f"_exps.{kind}"):
             _separate(view, name, axes)

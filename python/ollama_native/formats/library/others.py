@@ -13,6 +13,16 @@ _MISTRAL_KEYS = {
 }
 
 
+def drop_blank_scaling(view: View) -> None:
+    """Ollama writes these even for a checkpoint that has none. llama.cpp refuses such a type, and would use a 0."""
+    if view.get("rope.scaling.type") in ("", "default"):
+        view.drop("rope.scaling.type")
+        view.drop("rope.scaling.factor")
+    for key in "rope.scaling.beta_fast", "rope.scaling.beta_slow":
+        if view.get(key) == 0:
+            view.drop(key)
+
+
 def llama3(view: View) -> None:
     tokens, end = "tokenizer.ggml.tokens", "tokenizer.ggml.eos_token_id"
     if view.get("tokenizer.ggml.pre") not in (None, "", "default") and view.get(end) != _END_OF_TEXT:
@@ -20,9 +30,15 @@ def llama3(view: View) -> None:
     if view.metadata.length(tokens) <= _END_OF_TURN or view.metadata.item(tokens, _END_OF_TURN) != "<|eot_id|>":
         return
     view.add_pre_tokenizer("llama-bpe")
+    if view.get("tokenizer.ggml.add_eos_token"):
+        return  # An embedding model, whose vectors are read at that very token.
     for key in end, "tokenizer.ggml.eot_token_id":
         if view.get(key) in (None, _END_OF_TEXT):
             view.set(key, _END_OF_TURN)
+
+
+def llama4(view: View) -> None:
+    view.add_pre_tokenizer("llama4")
 
 
 def mistral3(view: View) -> None:
@@ -34,6 +50,7 @@ def mistral3(view: View) -> None:
 
 def olmo3(view: View) -> None:
     view.become("olmo2")
+    view.add_pre_tokenizer("dbrx")
 
 
 def lfm2(view: View) -> None:
@@ -45,6 +62,7 @@ def lfm2(view: View) -> None:
 
 def laguna(view: View) -> None:
     view.rename({"attn_g.weight": "attn_gate.weight"})
+    view.add_pre_tokenizer("laguna")
     for key in "dimension_count", "freq_base":
         view.move(f"rope.swa.{key}", f"rope.{key}_swa")
 
@@ -52,6 +70,7 @@ def laguna(view: View) -> None:
 def nemotron(view: View) -> None:
     if view.architecture == "nemotron_h_omni":
         view.become("nemotron_h_moe" if view.get("expert_count") else "nemotron_h")
+    view.add_pre_tokenizer("tekken")
     if names := view.find(".ffn_latent_in.weight"):
         view.add("moe_latent_size", view.size(names[0], 1))
         view.rename({"ffn_latent_in.weight": "ffn_latent_down.weight", "ffn_latent_out.weight": "ffn_latent_up.weight"})

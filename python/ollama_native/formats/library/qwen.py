@@ -1,12 +1,13 @@
 """Qwen2.5-VL, Qwen3-VL and Qwen3-MoE."""
 
-from ollama_native.formats.library.view import View
+from ollama_native.formats.library.view import ATTENTION_BIASES, View
 
 _SECTIONS = "rope.dimension_sections"
 
 
 def qwen25_vl(view: View) -> None:
     view.become("qwen2vl")
+    view.require_beside(ATTENTION_BIASES)
     set_sections(view, [16, 24, 24])
     view.add_pre_tokenizer("qwen2")
 

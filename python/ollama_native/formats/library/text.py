@@ -17,6 +17,7 @@ FAMILIES: dict[str, Callable[[View], None]] = {
     "laguna": others.laguna,
     "lfm2": others.lfm2,
     "llama": others.llama3,
+    "llama4": others.llama4,
     "mistral3": others.mistral3,
     "nemotron_h_moe": others.nemotron,
     "nemotron_h_omni": others.nemotron,
@@ -36,6 +37,7 @@ def translate(parts: Sequence[Header]) -> View:
     view = View(parts)
     if view.has("block_count") and view.get("general.type") != "adapter":
         view.hide(*_OTHER_TOWERS)
+        others.drop_blank_scaling(view)
         if family := FAMILIES.get(view.architecture):
             family(view)
         if view.is_translated:

@@ -1,5 +1,7 @@
 """A model's metadata and tensors as llama.cpp is to see them. The files stay as they are."""
 
+import re
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,14 +9,17 @@ from typing import Any
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats import gguf_writer
-from ollama_native.formats.gguf_file import Header, Metadata, TensorInfo
+from ollama_native.formats.gguf_file import ARRAY, STRING, Header, Metadata, TensorInfo
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.stream import Chunks, Stream, read_range
 
 _SHARED_KEYS = ("general.", "tokenizer.")
-_TOKEN_LISTS = ("tokenizer.ggml.tokens", "tokenizer.ggml.scores", "tokenizer.ggml.token_type")
+_TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
+_TOKEN_LISTS = (_TOKENS, "tokenizer.ggml.scores", _TYPES)
+_ARRAY_START, _TYPE, _INT32 = struct.Struct("<IIQ"), struct.Struct("<i"), 5
 _PRE = "tokenizer.ggml.pre"
 _TYPE_KEYS = ("general.file_type", "general.quantization_version")
+ATTENTION_BIASES = {f"attn_{part}.weight": f"attn_{part}.bias" for part in ("q", "k", "v", "qkv")}
 
 
 @dataclass(frozen=True)
@@ -111,11 +116,34 @@ class View:
             if self.metadata.length(key) > tokens:
                 self._encoded[key] = self.metadata.first(key, tokens)
 
+    def retype_tokens(self, pattern: re.Pattern[bytes], kind: Callable[[bytes, int], int]) -> None:
+        """Those that match get `kind(text, stated)`. The lists are not decoded, which would slow every load."""
+        if _TYPES not in self._encoded:
+            return
+        tokens, types = (self._encoded.get(key, b"") for key in (_TOKENS, _TYPES))
+        count = self.metadata.length(_TOKENS)
+        starts = (_ARRAY_START.pack(ARRAY, item, count) for item in (STRING, _INT32))
+        if not all(map(bytes.startswith, (tokens, types), starts)):
+            raise self.error(f"{_TYPES} in its metadata does not give a type for each token")
+        edited, end, length_at = bytearray(types), _ARRAY_START.size, struct.Struct("<Q").unpack_from
+        for place in range(_ARRAY_START.size, len(types), _TYPE.size):
+            start = end + 8
+            end = start + length_at(tokens, end)[0]
+            if pattern.fullmatch(tokens, start, end):
+                _TYPE.pack_into(edited, place, kind(tokens[start:end], *_TYPE.unpack_from(types, place)))
+        self._encoded[_TYPES] = bytes(edited)
+
     def tensor(self, name: str) -> Tensor:
         if name not in self.tensors:
             layer = f", which layer {name.split('.')[1]} needs" if name.startswith("blk.") else ""
             raise self.error(f"it lacks the tensor {name}{layer}")
         return self.tensors[name]
+
+    def require_beside(self, endings: dict[str, str]) -> None:
+        """A layer with the one tensor needs the other, though llama.cpp would run without it."""
+        for present, needed in endings.items():
+            for name in self.find(f".{present}"):
+                self.tensor(name.removesuffix(present) + needed)
 
     def size(self, name: str, axis: int) -> int:
         shape = self.tensor(name).info.shape

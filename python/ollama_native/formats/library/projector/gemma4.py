@@ -1,9 +1,12 @@
 """Gemma 4, whose image encoder has llama.cpp's names already. Its audio encoder is left out."""
 
+from ollama_native.errors import ModelFileError
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.library.projector.view import CHANNELS, Tensors, View
 
 _CLAMPS = ("input_min", "input_max", "output_min", "output_max")
+_MOST_ROWS = 1120
+"""That llama.cpp gives an image."""
 
 
 class Gemma4(View):
@@ -15,7 +18,11 @@ class Gemma4(View):
 
     def keys(self) -> dict[str, Value]:
         self.check_rope(base=100)
-        return {"image_size": 224, "projector.scale_factor": self.count("vision.projector.scale_factor", 3)}
+        scale = self.count("vision.projector.scale_factor", 3)
+        positions = self.tensor("v.position_embd.weight", self.width, None, 2).shape[1]
+        if positions < _MOST_ROWS * scale:
+            raise ModelFileError(f"tensor v.position_embd.weight has {positions} positions, too few for a long image")
+        return {"image_size": 224, "projector.scale_factor": scale}
 
     def outer(self) -> Tensors:
         yield self.patches("v.patch_embd.weight")

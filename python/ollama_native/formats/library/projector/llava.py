@@ -7,10 +7,6 @@ from ollama_native.formats.library.projector.tensors import Tensor
 from ollama_native.formats.stream import Stream
 
 
-def has_type(header: Header) -> bool:
-    return any(header.metadata.get(key) for key in ("clip.projector_type", "clip.vision.projector_type"))
-
-
 def with_type(header: Header) -> Stream:
     if not any(tensor.name == "mm.0.weight" for tensor in header.tensors):
         raise ModelFileError("it states no type of projector, and lacks LLaVA's tensor mm.0.weight")

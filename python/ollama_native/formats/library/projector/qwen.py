@@ -11,6 +11,7 @@ from ollama_native.formats.library.projector.view import CHANNELS, CLIP_MEAN, CL
 
 _FRAMES = ("v.patch_embd.weight", "v.patch_embd.weight.1")
 _MERGE = 2
+_WINDOW_PIXELS = 112
 
 
 class _Qwen(View):
@@ -51,11 +52,12 @@ class Qwen25(_Qwen):
         period = full[0] + 1
         if period < 1 or [n for n in full if n < self.blocks] != list(range(period - 1, self.blocks, period)):
             raise self.wrong(key, "evenly spaced, the only pattern that is supported")
+        if self.fixed("vision.window_size", _WINDOW_PIXELS) < _MERGE * self.patch:
+            raise self.wrong("vision.patch_size", "small enough for a window")
         # A blob seldom says how large an image may be. These are Ollama's bounds.
         return self.sizing("vision.min_pixels", 56 * 56, "vision.max_pixels", 2 << 20) | {
             "image_size": 560,
             "n_wa_pattern": period,
-            "window_size": self.fixed("vision.window_size", 112),
         }
 
     def outer(self) -> Tensors:

@@ -1,6 +1,5 @@
 """What the views of all families share."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, TypeAlias, TypeVar
@@ -19,6 +18,8 @@ _Fixed = TypeVar("_Fixed", int, str)
 CHANNELS = 3
 CLIP_MEAN = [0.48145466, 0.4578275, 0.40821073]
 CLIP_STD = [0.26862954, 0.26130258, 0.27577711]
+_LARGEST = 2.0**127
+"""Safely within F32."""
 
 
 class View(ABC):
@@ -71,8 +72,8 @@ class View(ABC):
             "patch_size": self.patch,
             "attention.head_count": self.heads,
             "attention.layer_norm_epsilon": self.number("vision.attention.layer_norm_epsilon", self.epsilon),
-            "image_mean": self._by_channel("vision.image_mean", self.mean),
-            "image_std": self._by_channel("vision.image_std", self.std),
+            "image_mean": self._by_channel("vision.image_mean", self.mean, above=-_LARGEST),
+            "image_std": self._by_channel("vision.image_std", self.std, above=0),
         }
         metadata: dict[str, Value] = {
             "general.architecture": "clip",
@@ -101,7 +102,7 @@ class View(ABC):
 
     def number(self, key: str, default: float) -> float:
         value = self.stated(key, default)
-        if not isinstance(value, int | float) or not 0 < value < 2**127:
+        if not isinstance(value, int | float) or not 0 < value < _LARGEST:
             raise self.wrong(key, "a positive number")
         return float(value)
 
@@ -156,9 +157,9 @@ class View(ABC):
         if gate:
             yield from self.linear(at + gate, at + "ffn_gate", self.width, self.hidden)
 
-    def _by_channel(self, key: str, default: list[float]) -> list[float]:
+    def _by_channel(self, key: str, default: list[float], above: float) -> list[float]:
         values = self.stated(key, default)
         is_list = isinstance(values, list) and len(values) == CHANNELS
-        if not is_list or not all(isinstance(value, int | float) and math.isfinite(value) for value in values):
-            raise self.wrong(key, "three numbers")
+        if not is_list or not all(isinstance(value, int | float) and above < value < _LARGEST for value in values):
+            raise self.wrong(key, "three numbers" if above else "three positive numbers")
         return [float(value) for value in values]
