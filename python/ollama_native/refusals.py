@@ -18,7 +18,18 @@ _MLLAMA = (
 )
 _SOLAR = 'the architecture "solar" (Solar Pro) is not supported; use solar:10.7b, which is a Llama, or qwen3'
 _IMAGE_GENERATORS = ("aura", "flux", "hidream", "lumina2", "qwen_image", "sd1", "sd3", "sdxl")
+_NOT_CAUSAL = "encoder-decoder and diffusion models are not supported; use a chat model such as qwen3 or gemma3"
+# llama.cpp's converter takes these, so their weights would be fetched and converted in vain.
+_ENCODER_DECODERS = (
+    "T5ForConditionalGeneration",
+    "MT5ForConditionalGeneration",
+    "UMT5ForConditionalGeneration",
+    "T5WithLMHeadModel",
+    "UMT5Model",
+)
+_TEXT_DIFFUSERS = ("DreamModel", "LLaDAModelLM", "LLaDAMoEModel", "LLaDAMoEModelLM", "RND1")
 _ARCHITECTURES = {
+    **dict.fromkeys((*_ENCODER_DECODERS, *_TEXT_DIFFUSERS), _NOT_CAUSAL),
     **dict.fromkeys(("mllama", "MllamaForCausalLM", "MllamaForConditionalGeneration"), _MLLAMA),
     **dict.fromkeys(("solar", "SolarForCausalLM"), _SOLAR),
     **dict.fromkeys(_IMAGE_GENERATORS, IMAGE_GENERATION),

@@ -154,6 +154,8 @@ def test_code_that_upstream_would_trust_is_not_run_and_no_weights_are_fetched_fo
         ),
         ({"architectures": ["Own"], "llm_config": {"architectures": ["Phi3ForCausalLM"]}}, r"ollama-native\[convert]"),
         ({"architectures": ["ZebraModel"]}, "neither our converter nor llama.cpp's knows it; use another model"),
+        ({"architectures": ["T5ForConditionalGeneration"]}, "^encoder-decoder and diffusion models .* such as qwen3"),
+        ({"architectures": ["LLaDAModelLM"]}, "^encoder-decoder and diffusion models"),
         ({"architectures": [["list"]]}, "malformed"),
         ({"architectures": ["Phi3ForCausalLM"], "text_config": 7}, "malformed"),
     ],
