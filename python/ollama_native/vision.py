@@ -3,11 +3,14 @@
 import hashlib
 import threading
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ollama_native.engine.images import Image, Tile, row_tokens
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
-from ollama_native.pictures import decode
+
+if TYPE_CHECKING:
+    from ollama_native.pictures import Picture
 
 KNOWN_SIZES = 1024
 _KEY_BYTES = 16
@@ -42,7 +45,7 @@ class Sight:
 
     def _size(self, digest: bytes, data: bytes) -> tuple[int, int]:
         if not (size := self._sizes.get(digest)):
-            picture = decode(data)
+            picture = _decode(data)
             size = picture.width, picture.height
         with self._lock:
             self._sizes.pop(digest, None)
@@ -65,8 +68,14 @@ class Viewing:
         return list(self.images[data].tokens)
 
 
+def _decode(data: bytes) -> "Picture":
+    from ollama_native.pictures import decode  # Pillow would slow the load of every text model.
+
+    return decode(data)
+
+
 def _prepare(projector: core.Projector, data: bytes) -> list[core.Tile]:
-    picture = decode(data)
+    picture = _decode(data)
     parts = _lay_out(projector, picture.width, picture.height, picture.rgb)
     return [part for part in parts if isinstance(part, core.Tile)]
 
