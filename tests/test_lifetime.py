@@ -14,12 +14,18 @@ def output_of(script, **env):
     return out
 
 
+def test_loading_a_model_imports_no_library_that_only_converting_needs(embedding_gguf):
+    script = f"import sys, ollama_native; ollama_native.Model({str(embedding_gguf)!r}).embed('a'); print(*sys.modules)"
+    assert not {"ml_dtypes", "huggingface_hub", "httpx"} & set(output_of(script).split())
+
+
+@pytest.mark.parametrize("loads", [8, pytest.param(20, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("ending", ["model.close(); kept.append(model)", "del model"])
-def test_loading_twenty_times_does_not_grow_the_process(text_gguf, ending):
+def test_loading_again_and_again_does_not_grow_the_process(text_gguf, ending, loads):
     script = f"""
         import psutil, ollama_native
         kept = []
-        for _ in range(20):
+        for _ in range({loads}):
             model = ollama_native.Model({str(text_gguf)!r}, num_ctx=512)
             model.generate("Hello", num_predict=2)
             {ending}
@@ -27,8 +33,8 @@ def test_loading_twenty_times_does_not_grow_the_process(text_gguf, ending):
     """
     sizes, threads = zip(*(map(int, line.split()) for line in output_of(script).splitlines()), strict=True)
     # One leaked model would be 145 MB.
-    assert min(sizes[-5:]) < max(sizes[:5]) + 20e6
-    assert min(threads[-5:]) <= max(threads[:5])
+    assert min(sizes[-3:]) < max(sizes[:4]) + 20e6
+    assert min(threads[-3:]) <= max(threads[:4])
 
 
 @pytest.mark.parametrize("isolate", [False, True])

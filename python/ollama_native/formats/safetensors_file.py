@@ -2,23 +2,38 @@
 
 import json
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats.stream import open_source
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "F32": np.dtype("<f4"),
-    "F16": np.dtype("<f2"),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-}
-_READABLE = DTYPES | {"U8": np.dtype("u1")}
+
+class _Types(Mapping[str, np.dtype[Any]]):
+    """Importing `ml_dtypes` can take over half a second, which no load of a model should pay."""
+
+    def __init__(self, **codes: str) -> None:
+        self._codes = codes
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name == "BF16":
+            import ml_dtypes  # noqa: F401 (teaches NumPy the name)
+        return np.dtype(self._codes[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._codes)
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+
+DTYPES = _Types(F32="<f4", F16="<f2", BF16="bfloat16")
+_READABLE = _Types(F32="<f4", F16="<f2", BF16="bfloat16", U8="u1")
 
 _MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
