@@ -166,6 +166,12 @@ class Node {
 
     // Keeps the GIL, which makes threads take turns.
     void run() {
+        if (!polls_) {
+            // Polling costs each idle thread milliseconds. It is for a benchmark, which runs a node more than once.
+            ggml_threadpool_params params = ggml_threadpool_params_default(threads_);
+            params.poll = polls_ = pool_ != nullptr;
+            pool_.reset(ggml_threadpool_new(&params));
+        }
         ggml_cplan plan = ggml_graph_plan(graph_, threads_, pool_.get());
         scratch_.resize(plan.work_size);
         plan.work_data = scratch_.data();
@@ -180,9 +186,6 @@ class Node {
   private:
     explicit Node(int threads) : context_(ggml_init({1 << 20, nullptr, true})), threads_(threads) {
         check_range("threads", threads, 1, GGML_MAX_N_THREADS);
-        ggml_threadpool_params params = ggml_threadpool_params_default(threads);
-        params.poll = 1;
-        pool_.reset(ggml_threadpool_new(&params));
     }
 
     // A buffer for each tensor, so that the address sanitizer sees its ends.
@@ -268,6 +271,7 @@ class Node {
     ggml_context_ptr context_;
     int threads_;
     std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool_{nullptr, ggml_threadpool_free};
+    bool polls_ = false;
     std::vector<ggml_backend_buffer_ptr> buffers_;
     std::vector<uint8_t> scratch_;
     ggml_tensor* out_ = nullptr;

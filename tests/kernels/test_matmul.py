@@ -121,6 +121,7 @@ def test_an_overflowed_token_does_not_reach_its_neighbours(random, kernels, kind
     assert np.array_equal(product(weights, kind, tokens, kernels)[::2], expected[::2])
 
 
+@pytest.mark.all_cores
 @every_type
 def test_batch_threads_and_instruction_set_change_no_bit(random, kernels, kind):
     weights, tokens = random_weights(random, kind, 200, 512), random.standard_normal((41, 512))
