@@ -1,5 +1,6 @@
 """Real models for the whole suite. They are pulled once into a store under `build/` and kept between runs."""
 
+import gc
 import os
 import socket
 import sys
@@ -49,6 +50,12 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--exhaustive"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("exhaustive")])
         items[:] = [item for item in items if not item.get_closest_marker("exhaustive")]
+
+
+def pytest_collection_finish():
+    # Every full collection would walk all that torch and the tests have imported, and stop all threads meanwhile.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_configure(config):

@@ -6,9 +6,12 @@ ROOT = Path(__file__).parent.parent
 STORE = ROOT / "build" / "test-store"
 
 TEXT_MODEL = "hf.co/HuggingFaceTB/SmolLM2-135M-Instruct"
+TEXT_MODEL_AT_F16 = f"{TEXT_MODEL}:F16"
 EMBEDDING_MODEL = "hf.co/sentence-transformers/all-MiniLM-L6-v2"
 VISION_MODEL = "hf.co/HuggingFaceTB/SmolVLM-256M-Instruct"
 RERANK_MODEL = "hf.co/cross-encoder/ms-marco-MiniLM-L6-v2"
+REAL_MODELS = (TEXT_MODEL, TEXT_MODEL_AT_F16, EMBEDDING_MODEL, VISION_MODEL, RERANK_MODEL)
+"""All that `STORE` may hold. Tests run side by side, so those that change a store use one of their own."""
 
 COUNT = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12,"
 """Sent raw at temperature 0, the text model continues this with ` 13, 14, 15, 16,`."""

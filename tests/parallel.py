@@ -10,7 +10,7 @@ import pytest
 
 from ollama_native import machine
 from ollama_native.errors import Error
-from tests.models import EMBEDDING_MODEL, RERANK_MODEL, TEXT_MODEL, VISION_MODEL, pulled
+from tests.models import REAL_MODELS, pulled
 
 WORKERS = 2
 _ALL_CORES = pytest.StashKey[set]()
@@ -41,7 +41,7 @@ def pytest_configure(config):
 def pytest_collection(session):
     """While the workers collect. No test then sees the store change under it."""
     if session.config.pluginmanager.has_plugin("dsession"):
-        for name in (TEXT_MODEL, EMBEDDING_MODEL, RERANK_MODEL, VISION_MODEL):
+        for name in REAL_MODELS:
             # The tests that need the model will say what went wrong.
             with suppress(Error):
                 pulled(name)

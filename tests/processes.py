@@ -13,9 +13,17 @@ from tests.models import ROOT
 PATIENCE_S = 60
 
 
+class _Process(subprocess.Popen):
+    def __exit__(self, failure, *details):
+        """A test that has failed must not wait for a script that waits for it."""
+        if failure:
+            self.kill()
+        super().__exit__(failure, *details)
+
+
 def python(script, env=None, **arguments):
     """Start a script that can import the tests' own modules."""
-    return subprocess.Popen(
+    return _Process(
         [sys.executable, "-c", textwrap.dedent(script)],
         cwd=ROOT,
         env={**os.environ, **(env or {})},

@@ -182,6 +182,7 @@ def assert_nothing_changes_a_reply(path, sampling, monkeypatch):
         assert_same(reply, wanted)
 
 
+@pytest.mark.all_cores
 @pytest.mark.parametrize("sampling", SAMPLING, ids=str)
 def test_a_reply_is_the_same_cold_or_cached_alone_or_among_eight_drafted_or_not(path, sampling, monkeypatch):
     assert_nothing_changes_a_reply(path, sampling, monkeypatch)

@@ -146,13 +146,12 @@ def test_a_default_window_that_the_gpu_cannot_hold_gives_way(
     assert estimate.size_bytes == estimate.vram_bytes == 1 + estimate.num_ctx * token_bytes
 
 
-def test_adapters_projectors_and_drafts_count(tiny, tmp_path):
+def test_adapters_and_drafts_count_but_not_a_projector_that_is_never_loaded(tiny, tmp_path):
     spec, plain = tiny["gemma2"], need(tiny["gemma2"])
     adapted = replace(spec, adapters=(write_adapter(tmp_path / "lora", 1),))
     assert need(adapted).weights - plain.weights == 2 * RANK * WIDTH * 4
     (projector,) = write_gguf(tmp_path / "projector", architecture="clip")
-    projector_bytes = sum(tensor.n_bytes for tensor in gguf.GGUFReader(projector).tensors)
-    assert need(replace(spec, projectors=(projector,))).weights - plain.weights == projector_bytes
+    assert need(replace(spec, projectors=(projector,))) == plain
     drafted = need(replace(spec, draft=spec))
     assert (drafted.weights, drafted.cache) == (2 * plain.weights, 2 * plain.cache)
 

@@ -1,4 +1,5 @@
 import os
+from functools import cache
 
 import gguf
 import pytest
@@ -10,15 +11,22 @@ from tests.models import COUNT
 from tests.processes import python
 
 
+@cache
+def read(source):
+    """The `gguf` package takes seconds over a real vocabulary."""
+    reader = gguf.GGUFReader(source)
+    return reader.tensors, {name: (field.contents(), field.types[:2]) for name, field in reader.fields.items()}
+
+
 def rewritten(source, target, *, parts=1, **changes):
     """A copy of a model, with some metadata changed. Returns its first part."""
-    reader = gguf.GGUFReader(source)
-    most = 0 if parts == 1 else len(reader.tensors) // parts + 1
-    writer = gguf.GGUFWriter(target, reader.fields["general.architecture"].contents(), split_max_tensors=most)
-    for name, field in reader.fields.items():
+    tensors, fields = read(source)
+    most = 0 if parts == 1 else len(tensors) // parts + 1
+    writer = gguf.GGUFWriter(target, fields["general.architecture"][0], split_max_tensors=most)
+    for name, (value, types) in fields.items():
         if not name.startswith("GGUF.") and name != "general.architecture":
-            writer.add_key_value(name, changes.get(name, field.contents()), *field.types[:2])
-    for tensor in reader.tensors:
+            writer.add_key_value(name, changes.get(name, value), *types)
+    for tensor in tensors:
         writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -7,7 +7,7 @@ import transformers
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from ollama_native import Model
-from tests.models import EMBEDDING_MODEL, RERANK_MODEL, TEXT_MODEL
+from tests.models import EMBEDDING_MODEL, RERANK_MODEL, TEXT_MODEL, TEXT_MODEL_AT_F16
 
 PROMPTS = [
     "The capital of France is",
@@ -59,7 +59,7 @@ def test_greedy_tokens_match_at_f16(record_property):
     reference = transformers.AutoModelForCausalLM.from_pretrained(repository(TEXT_MODEL), dtype=torch.float32)
     # Both sides ban the tokens that end a reply, so that all replies have 32 tokens.
     ends = [0, 2, 4]
-    with Model(f"{TEXT_MODEL}:F16", temperature=0, logit_bias=dict.fromkeys(ends, -1000)) as model:
+    with Model(TEXT_MODEL_AT_F16, temperature=0, logit_bias=dict.fromkeys(ends, -1000)) as model:
         assert [model.tokenize(prompt) for prompt in PROMPTS] == tokenizer(PROMPTS).input_ids
         replies = model.generate(PROMPTS, raw=True, num_predict=32, top_logprobs=0)
     spelled = bytes_to_unicode()

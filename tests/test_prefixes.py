@@ -4,10 +4,13 @@ import itertools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from ollama_native import Model, machine
+from ollama_native.engine import generator
+from ollama_native.engine.pace import BESIDE_STREAMS_S, GRAIN_TOKENS
 from tests.engine.steps import watch
 from tests.models import COUNT, assert_same_reply
 from tests.test_architectures import GREEDY, alone, assert_same, load, text, write_model
@@ -70,6 +73,20 @@ def test_a_hybrid_model_learns_where_prompts_part(hybrid):
         assert_same(reply, alone(hybrid, prompt))
 
 
+def test_a_prompt_is_read_beside_a_stream_in_the_largest_chunks_that_the_clock_allows(text_gguf, monkeypatch):
+    steps, token_s = watch(monkeypatch), 0.002
+    monkeypatch.setattr(generator, "time", SimpleNamespace(perf_counter=lambda: sum(steps) * token_s))
+    with Model(text_gguf, num_ctx=4096, draft_num_predict=0) as model:
+        document = model.detokenize(model.tokenize(RULES * 8)[:600])
+        with closing(model.generate(COUNT, raw=True, temperature=0, stream=True)) as stream:
+            next(stream)
+            assert model.generate(document, raw=True, num_predict=1).prompt_tokens == 600
+    allowed = BESIDE_STREAMS_S / token_s
+    assert allowed - GRAIN_TOKENS < max(steps) <= allowed
+
+
+@pytest.mark.exhaustive
+@pytest.mark.all_cores
 def test_a_stream_never_pauses_for_long_while_a_long_prompt_is_read(text_gguf, record_property):
     if (threads := machine.cores()) < 2:
         pytest.skip("the smallest chunk can take longer on one core")

@@ -3,10 +3,8 @@
 Each is a tiny seeded checkpoint of transformers, wide enough for K-quants, and transformers gives the right logits.
 """
 
-import runpy
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +14,9 @@ import pytest
 import torch
 import transformers
 
+from ollama_native.formats import upstream
 from ollama_native.native import core
 from tests.formats import vocabularies
-from tests.models import ROOT
 from tests.saving import assert_states_are_restored
 from tests.test_architectures import SAMPLING, assert_nothing_changes_a_reply
 
@@ -93,15 +91,10 @@ class Converted:
         return path
 
 
-def unpack_converter(folder):
-    """The build leaves it in the pinned archive."""
-    with tarfile.open(runpy.run_path(str(ROOT / "vendor/ggml/fetch.py"))["archive"]()) as tar:
-        for member in tar:
-            name = member.name.partition("/vendor/llama.cpp/")[2]
-            if member.isfile() and name.startswith(("convert_hf_to_gguf.py", "conversion/", "gguf-py/gguf/")):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(tar.extractfile(member).read())
-    return folder
+def convert_by_upstream(folders):
+    """In a process of its own, as it needs its own `gguf` package."""
+    result = subprocess.run([sys.executable, "-c", CONVERT, upstream.tree(), *folders], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
 
 
 def save(folder, family):
@@ -126,11 +119,7 @@ def save(folder, family):
 @pytest.fixture(scope="module")
 def families(tmp_path_factory):
     saved = {family: save(tmp_path_factory.mktemp(family), family) for family in FAMILIES}
-    tools = unpack_converter(tmp_path_factory.mktemp("converter"))
-    # In a process of its own, as it needs its own `gguf` package.
-    command = [sys.executable, "-c", CONVERT, tools, *(each.folder for each in saved.values())]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
+    convert_by_upstream(each.folder for each in saved.values())
     return saved
 
 

@@ -1,8 +1,5 @@
 """Rerankers as people download them: tiny seeded checkpoints of transformers, written by llama.cpp's own converter."""
 
-import subprocess
-import sys
-
 import gguf
 import pytest
 import torch
@@ -12,7 +9,7 @@ from tokenizers import processors
 from ollama_native import InvalidRequestError, Model, ModelFileError
 from tests.formats import vocabularies
 from tests.formats.reference import DECODER, SIZES, saved
-from tests.test_upstream_models import CONVERT, unpack_converter
+from tests.test_upstream_models import convert_by_upstream
 
 QUERY, DOCUMENTS = "fix the pump", ["the sea gives the rain", "water rises", "a + b"]
 
@@ -54,9 +51,7 @@ def converted(tmp_path_factory):
         "qwen3": save_qwen3(root / "qwen3"),
         "bert": save_bert(root / "bert"),
     }
-    command = [sys.executable, "-c", CONVERT, unpack_converter(root / "tools"), *(root / name for name in references)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr[-2000:]
+    convert_by_upstream(root / name for name in references)
     return {name: (root / name / "F16.gguf", reference) for name, reference in references.items()}
 
 

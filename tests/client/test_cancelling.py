@@ -119,6 +119,8 @@ def test_a_failure_in_mid_stream_has_its_status(stage, connect):
 @pytest.mark.parametrize("step", ["loading", None])
 def test_the_timeout_gives_up_the_request(stage, connect, step):
     stage.hold_at = step
-    with pytest.raises(httpx.ReadTimeout):
-        connect(timeout=0.05).generate("m", "hi")
+    # On a busy machine the time may run out before the first step.
+    while not stage.downloaded:
+        with pytest.raises(httpx.ReadTimeout):
+            connect(timeout=0.05).generate("m", "hi")
     assert (len(stage.released), len(stage.cancelled)) == (1, len(stage.sinks))

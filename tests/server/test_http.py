@@ -152,7 +152,7 @@ def test_bad_input_is_a_400_in_each_dialect(server):
     response = server.post("/api/generate", model="m", prompt="x" * 100_000 + "\ud800")
     assert (response.status_code, response.json()["error"][:7]) == (400, "prompt:")
     with pytest.raises(openai.BadRequestError, match="n: input should be"):
-        server.openai.chat.completions.create(model="m", messages=HELLO, n=0)
+        server.openai.chat.completions.create(model="m", messages=HELLO, n=-1)
     with pytest.raises(openai.BadRequestError, match="send text"):
         server.openai.embeddings.create(model="m", input=[[7592, 2088]])
 

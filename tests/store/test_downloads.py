@@ -44,6 +44,10 @@ class Source:
     def is_in(self, store):
         return store.resolve(self.name).weights[0].read_bytes() == self.weights
 
+    def await_last_request(self):
+        """One that is still on its way when a pull ends would count towards the next."""
+        wait_until(lambda: {*range(PIECE, SIZE, PIECE), SIZE} <= {end for _, end in self.server.sent})
+
     def take_requested(self):
         """How many bytes were asked for since the last call."""
         sent, self.server.sent = self.server.sent, []
@@ -67,6 +71,7 @@ def source(request, registry, hub, monkeypatch):  # noqa: F811
 def cancel_at_half(source, store):
     def cancel(progress):
         if progress.completed == HALF:
+            source.await_last_request()
             raise Cancelled
 
     source.server.cut_at, source.server.hold = HALF, True
