@@ -59,7 +59,8 @@ class FakeMemory:
         if len(self.cells) + sum(len(run.tokens + run.draft) for run in runs) > self.n_ctx:
             return False
         for run in runs:
-            assert len(held := self.held(run.slot.id)) == run.position
+            held = self.held(run.slot.id)
+            assert len(held) == run.position
             assert run.slot.id not in self.staged
             tokens = run.tokens + run.draft
             places, first = positions(held + tokens), run.tile.start if run.tile else run.position

@@ -10,9 +10,9 @@ from ollama_native.errors import Error, InvalidRequestError, ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats import gguf_writer
 from ollama_native.formats.adapter import check_adapter
-from ollama_native.formats.library.text import translate
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_header, read_parts
+from ollama_native.formats.library.text import translate
 from ollama_native.store import manifest as media
 from ollama_native.store import weights
 from ollama_native.store.contents import strings
