@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 
+from benchmarks.images import picture
 from ollama_native import settings
 from ollama_native.estimate import Estimate
 from ollama_native.events import Answer, Done, Embedded, Event, Host, Ranked
@@ -64,12 +65,12 @@ def compare(spec: ModelSpec, options: LoadOptions) -> Comparison:
     with closing(Worker(spec, options, make_room)) as worker:
         (info,) = events(worker, Question("info"))
         assert isinstance(info, Answer)
-        peak = max(_peak_after(worker, requests) for requests in _workload(info.value))
+        peak = max(_peak_after(worker, requests) for requests in _workload(info.value, bool(spec.projectors)))
     return Comparison(estimates[0], peak)
 
 
-def _workload(info: ModelInfo) -> Iterator[list[AnyRequest]]:
-    """Rounds of requests that fill every sequence, the largest batch and then the whole cache."""
+def _workload(info: ModelInfo, sees: bool) -> Iterator[list[AnyRequest]]:
+    """Rounds of requests that fill every sequence, the largest batch, the whole cache and then the image encoder."""
     short = tuple(_text(seed, 4) for seed in range(64))
     if info.is_reranker:
         yield [RerankRequest(short[0], (*short, _text(0, info.num_ctx)))]
@@ -82,6 +83,8 @@ def _workload(info: ModelInfo) -> Iterator[list[AnyRequest]]:
         options["num_keep"] = info.num_ctx - 4 * _REPLY_TOKENS
         windows = range(settings.num_parallel(1))
         yield [Request(_text(seed, 2 * info.num_ctx), raw=True, options=options) for seed in windows]
+        if sees:
+            yield [Request("[img-0]", raw=True, images=(picture(0, 2048),), options={"num_predict": 1})]
 
 
 def _text(seed: int, words: int) -> str:
