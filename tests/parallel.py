@@ -57,3 +57,9 @@ def pytest_runtest_protocol(item):
         return (yield)
     finally:
         os.sched_setaffinity(0, own)
+
+
+@pytest.fixture
+def record_property(record_property):
+    """A process cannot report NumPy's numbers to another, and the attempt would end the whole run."""
+    return lambda name, value: record_property(name, value.item() if hasattr(value, "item") else value)
