@@ -3,7 +3,7 @@ from datetime import date, timedelta
 
 import pytest
 
-from ollama_native.chat.gotemplate import Template, faults
+from ollama_native.chat.gotemplate import Template
 from ollama_native.errors import InvalidRequestError
 from tests.chat.language_cases import DATA, RENDERED, UNPARSABLE, UNRENDERABLE
 from tests.chat.peers.generate import Generator
@@ -117,7 +117,7 @@ def test_endless_nesting_is_refused(source):
     ],
 )
 def test_endless_work_is_stopped(source, monkeypatch):
-    monkeypatch.setattr(faults, "MAX_STEPS", 20_000)
+    monkeypatch.setenv("OLLAMA_NATIVE_MAX_TEMPLATE_STEPS", "20000")
     with refused("still running after 20,000 steps"):
         Template(source).render(DATA)
 
@@ -132,6 +132,6 @@ def test_endless_work_is_stopped(source, monkeypatch):
     ids=["output", "doubling", "padding"],
 )
 def test_endless_text_is_stopped(source, monkeypatch):
-    monkeypatch.setattr(faults, "MAX_CHARACTERS", 2**21)
+    monkeypatch.setenv("OLLAMA_NATIVE_MAX_TEMPLATE_OUTPUT", "2Mi")
     with refused("the text grew past 2,097,152 characters"):
         Template(source).render(DATA)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ollama_native import limits
 from ollama_native.errors import ModelFileError, NotFoundError
 from ollama_native.formats import ggml_types
 
@@ -20,11 +21,8 @@ SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "
 """GGUF's numbers for the other kinds of value, with their `struct` codes."""
 SPLIT_NAME = re.compile(r"(?P<stem>.*)-(?P<part>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE)
 
-# Far above any real model, and low enough that a damaged count cannot cost minutes or gigabytes.
-_MAX_ENTRIES = 1 << 18
-_MAX_ARRAY_ITEMS = 1 << 24
-_MAX_VALUE_BYTES = 1 << 28
 _MAX_DIMENSIONS = 4
+_SHORT_BYTES = 1024
 _ARRAY_START = struct.Struct("<IIQ")
 
 
@@ -193,7 +191,7 @@ def _parse(path: Path, cursor: "_Cursor") -> Header:
     version = cursor.scalar("I")
     if version not in (2, 3):
         raise _Damaged("it is big-endian" if version >> 24 in (2, 3) else f"its version is {version}, not 2 or 3")
-    tensor_count, key_count = cursor.count("tensors", _MAX_ENTRIES), cursor.count("keys", _MAX_ENTRIES)
+    tensor_count, key_count = (cursor.count(unit, limits.GGUF_ENTRIES) for unit in ("tensors", "keys"))
     encoded = {}
     for _ in range(key_count):
         key, start = cursor.value(STRING), cursor.position
@@ -222,6 +220,12 @@ class _Damaged(Exception):
     pass
 
 
+def _within(count: int, unit: str, limit: limits.Limit) -> int:
+    if count > (most := limit.value()):
+        raise _Damaged(f"it claims {count:,} {unit}, and {most:,} are allowed; {limit.advice}")
+    return count
+
+
 class _Cursor:
     """Walks over encoded values. Raises `EOFError` when they run past the end of the data."""
 
@@ -238,15 +242,14 @@ class _Cursor:
     def scalar(self, code: str) -> Any:
         return struct.unpack_from("<" + code, self.data, self.skip(struct.calcsize(code)))[0]
 
-    def count(self, unit: str, limit: int) -> int:
-        count: int = self.scalar("Q")
-        if count > limit:
-            raise _Damaged(f"it claims {count:,} {unit}")
-        return count
+    def count(self, unit: str, limit: limits.Limit) -> int:
+        return _within(self.scalar("Q"), unit, limit)
 
     def value(self, kind: int) -> Any:
         if kind == STRING:
-            start = self.skip(self.count("bytes in a string", _MAX_VALUE_BYTES))
+            # A vocabulary has too many strings to look the limit up for each.
+            size = self.scalar("Q")
+            start = self.skip(size if size < _SHORT_BYTES else _within(size, "bytes in a string", limits.GGUF_VALUE))
             return self.data[start : self.position].decode(errors="replace")
         if kind == ARRAY:
             kind = self.scalar("I")
@@ -256,16 +259,14 @@ class _Cursor:
     def skip_value(self, kind: int) -> None:
         items = 1
         if kind == ARRAY:
-            kind, items = self.scalar("I"), self.count("items in an array", _MAX_ARRAY_ITEMS)
+            kind, items = self.scalar("I"), self.count("items in an array", limits.GGUF_ITEMS)
         self.skip_items(kind, items)
 
     def skip_items(self, kind: int, items: int) -> None:
         if kind != STRING and kind not in SCALARS:
             raise _Damaged(f"a value has the unknown type {kind}")
         size = self._strings_size(items) if kind == STRING else items * struct.calcsize(SCALARS[kind])
-        if size > _MAX_VALUE_BYTES:
-            raise _Damaged(f"it claims {size:,} bytes in a value")
-        self.skip(size)
+        self.skip(_within(size, "bytes in a value", limits.GGUF_VALUE))
 
     def _strings_size(self, items: int) -> int:
         # This loop is nearly all of the time that a header takes: a large vocabulary has 300,000 strings.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ollama_native import limits
 from ollama_native.errors import ModelFileError
 from ollama_native.formats.stream import open_source
 
@@ -34,8 +35,6 @@ class _Types(Mapping[str, np.dtype[Any]]):
 
 DTYPES = _Types(F32="<f4", F16="<f2", BF16="bfloat16")
 _READABLE = _Types(F32="<f4", F16="<f2", BF16="bfloat16", U8="u1")
-
-_MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
 
 @dataclass(frozen=True)
@@ -73,11 +72,13 @@ def read_tensors(path: Path) -> dict[str, StoredTensor]:
         if start == b"version ":
             raise ModelFileError(f"{path} is incomplete: it is a Git LFS pointer; fetch the file with `git lfs pull`")
         header_size = int.from_bytes(start, "little")
-        if header_size > _MAX_HEADER_BYTES:
+        if header_size > limits.SAFETENSORS_HEADER.ceiling:
             raise ModelFileError(f"{path} is not a safetensors file")
         if size < 8 + header_size:
             raise ModelFileError(f"{path} is incomplete: it ends within its header; download it again")
+        _check(path, header_size, "bytes in its header", limits.SAFETENSORS_HEADER)
         text = file.read(header_size)
+    _check(path, text.count(b'"data_offsets"'), "tensors", limits.SAFETENSORS_TENSORS)
     try:
         entries = {name: entry for name, entry in json.loads(text).items() if name != "__metadata__"}
         tensors = {name: _tensor(path, 8 + header_size, entry) for name, entry in entries.items()}
@@ -87,6 +88,11 @@ def read_tensors(path: Path) -> dict[str, StoredTensor]:
     if size < needed:
         raise ModelFileError(f"{path} is incomplete: it has {size:,} of {needed:,} bytes; download it again")
     return tensors
+
+
+def _check(path: Path, count: int, unit: str, limit: limits.Limit) -> None:
+    if count > (most := limit.value()):
+        raise ModelFileError(f"{path} has {count:,} {unit}, and {most:,} are allowed; {limit.advice}")
 
 
 def _tensor(path: Path, data_offset: int, entry: dict[str, Any]) -> StoredTensor:

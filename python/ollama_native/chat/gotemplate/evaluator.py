@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from ollama_native import limits
 from ollama_native.chat.gotemplate import faults, functions
 from ollama_native.chat.gotemplate.faults import Output, TemplateError
 from ollama_native.chat.gotemplate.nodes import (
@@ -32,7 +33,8 @@ class Evaluator:
         self.line = 1
         self._bodies = bodies
         self._scopes: list[dict[str, object]] = []
-        self._steps_left = faults.MAX_STEPS
+        self._steps_left = self._most_steps = limits.TEMPLATE_STEPS.value()
+        self._deepest = limits.TEMPLATE_DEPTH.value()
         self._depth = 0
 
     def run(self, body: Body, data: object) -> None:
@@ -93,8 +95,8 @@ class Evaluator:
     def _include(self, include: Include, dot: object) -> None:
         if include.name not in self._bodies:
             raise TemplateError(f"template {quote(include.name)} not defined")
-        if self._depth == faults.MAX_NESTING:
-            raise TemplateError(f"templates call each other more than {faults.MAX_NESTING} deep")
+        if self._depth == self._deepest:
+            raise TemplateError(f"templates call each other more than {self._deepest} deep; {limits.TEMPLATE_DEPTH.advice}")
         data = self._pipeline(include.pipeline, dot) if include.pipeline else None
         self._depth += 1
         self.run(self._bodies[include.name], data)
@@ -163,7 +165,10 @@ class Evaluator:
     def _spend(self, steps: int) -> None:
         self._steps_left -= steps
         if self._steps_left < 0:
-            raise TemplateError(f"still running after {faults.MAX_STEPS:,} steps; look for a loop that runs too long")
+            raise TemplateError(
+                f"still running after {self._most_steps:,} steps; look for a loop that runs too long; "
+                f"{limits.TEMPLATE_STEPS.advice}"
+            )
 
 
 def _elements(value: object, variables: int) -> Iterable[tuple[object, object]]:

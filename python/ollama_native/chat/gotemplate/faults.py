@@ -1,16 +1,12 @@
 """How a template fails, and the limits that stop one that would never finish."""
 
-MAX_NESTING = 100
-"""Of blocks and parentheses in the source, and of `template` calls. Python's stack allows little more."""
-
-MAX_CHARACTERS = 64 * 2**20
-"""In the output, and in any string made on the way."""
-
-MAX_STEPS = 3_000_000
-"""A few seconds of work. A chat template takes some tens of steps for each message."""
+from ollama_native import limits
 
 CHARACTERS_PER_STEP = 128
 """Handling long values counts as steps too, so the step limit also bounds the memory that variables can hold."""
+
+_SHORT_CHARACTERS = 256
+"""Every printed value is an output of its own, and nearly all are too short to look the limit up for."""
 
 
 class TemplateError(Exception):
@@ -28,11 +24,14 @@ class Output:
     def __init__(self) -> None:
         self._parts: list[str] = []
         self._characters = 0
+        self._most = _SHORT_CHARACTERS
 
     def write(self, text: str) -> None:
         self._characters += len(text)
-        if self._characters > MAX_CHARACTERS:
-            raise TemplateError(f"the text grew past {MAX_CHARACTERS:,} characters")
+        if self._characters > self._most:
+            self._most = limits.TEMPLATE_OUTPUT.value()
+            if self._characters > self._most:
+                raise TemplateError(f"the text grew past {self._most:,} characters; {limits.TEMPLATE_OUTPUT.advice}")
         self._parts.append(text)
 
     def text(self) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from ollama_native.chat.gotemplate.faults import MAX_NESTING, TemplateError
+from ollama_native import limits
+from ollama_native.chat.gotemplate.faults import TemplateError
 from ollama_native.chat.gotemplate.functions import NAMES
 from ollama_native.chat.gotemplate.lexer import Token, tokenize
 from ollama_native.chat.gotemplate.literals import read_character, read_number, read_string
@@ -212,8 +213,10 @@ class _Parser:
 
     @contextmanager
     def _nested(self, variables: set[str]) -> Iterator[None]:
-        if self._depth == MAX_NESTING:
-            raise TemplateError(f"blocks or parentheses are nested more than {MAX_NESTING} deep")
+        if self._depth >= (most := limits.TEMPLATE_DEPTH.value()):
+            raise TemplateError(
+                f"blocks or parentheses are nested more than {most} deep; {limits.TEMPLATE_DEPTH.advice}"
+            )
         outer = self._variables, self._in_range, self._depth
         self._variables = variables
         self._depth += 1

@@ -21,12 +21,12 @@ class Template:
     def __init__(self, source: str) -> None:
         try:
             self._bodies = parse(to_unicode(source))
+            nodes = (node for body in self._bodies.values() for node in walk(body))
+            self._fields = {name.lower() for node in nodes if isinstance(node, Fields) for name in node.names}
         except TemplateError as error:
             raise _refusal(error.cause, error.line or 1) from None
         except RecursionError:
             raise _refusal(_TOO_DEEP, 1) from None
-        nodes = (node for body in self._bodies.values() for node in walk(body))
-        self._fields = {name.lower() for node in nodes if isinstance(node, Fields) for name in node.names}
 
     @property
     def body(self) -> Body:
