@@ -84,7 +84,10 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
     // With the patch that keeps their cells, this lets sliding-window models resume from any prefix.
     params.swa_full = true;
     params.no_perf = true;
-    params.abort_callback = [](void* flag) { return static_cast<std::atomic<bool>*>(flag)->load(); };
+    params.abort_callback = [](void* flag) {
+        computed_nodes_.fetch_add(1, std::memory_order_relaxed);
+        return static_cast<std::atomic<bool>*>(flag)->load();
+    };
     params.abort_callback_data = &interrupted_;
 
     Guard guard;
@@ -400,6 +403,8 @@ void bind_context(py::module_& module) {
             },
             "batch"_a, "Evaluate a batch. Returns False, with nothing changed, if the cache has no room for it.")
         .def("interrupt", &Context::interrupt, "Make the running batch and all later ones fail. For shutting down.")
+        .def_static("computed_nodes", &Context::computed_nodes,
+                    "Graph nodes that all contexts have computed on the CPU. It tells a slow batch from a hung one.")
         .def(
             "logits",
             [](Context& self, int64_t row) {

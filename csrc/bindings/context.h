@@ -67,6 +67,7 @@ class Context {
 
     bool process(const Batch& batch);
     void interrupt() { interrupted_ = true; }
+    static uint64_t computed_nodes() { return computed_nodes_; }
     void copy_logits(int64_t row, std::vector<float>& out);
     std::vector<float> embedding(llama_seq_id sequence);
 
@@ -110,6 +111,7 @@ class Context {
     Owned<llama_batch_ext> batch_{nullptr, llama_batch_ext_free};
     std::vector<bool> has_logits_;  // for each row of the last batch
     std::atomic<bool> interrupted_{false};
+    static inline std::atomic<uint64_t> computed_nodes_{0};
     std::mutex mutex_;
 };
 

@@ -15,6 +15,7 @@ from ollama_native.errors import (
     NotEnoughMemoryError,
     NotFoundError,
     UnsupportedError,
+    WorkerError,
 )
 
 __version__ = "0.1.0"
@@ -64,6 +65,7 @@ __all__ = [
     "TokenizeResponse",
     "Tool",
     "UnsupportedError",
+    "WorkerError",
     "WebFetchResponse",
     "WebSearchResponse",
     "chat",

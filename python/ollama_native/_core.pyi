@@ -9,7 +9,7 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'TemplateMemoryError', 'TemplateStepsError', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
 class Device:
     """
     Something that ggml can compute on.
@@ -195,11 +195,20 @@ class Checkpoint:
     @property
     def size_bytes(self) -> int:
         ...
+class TemplateMemoryError(RuntimeError):
+    pass
+class TemplateStepsError(RuntimeError):
+    pass
 class Threads:
     """
     The compute threads of one or more contexts.
     """
 class Context:
+    @staticmethod
+    def computed_nodes() -> int:
+        """
+        Graph nodes that all contexts have computed on the CPU. It tells a slow batch from a hung one.
+        """
     """
     One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.
     """
@@ -374,8 +383,10 @@ class ChatTemplate:
     """
     A Jinja chat template. Threads may share it.
     """
-    def __init__(self, model: Model, source: str) -> None:
-        ...
+    def __init__(self, model: Model, source: str, *, max_steps: typing.SupportsInt | typing.SupportsIndex = 1152921504606846976, max_bytes: typing.SupportsInt | typing.SupportsIndex = 1152921504606846976) -> None:
+        """
+        Each call, this one too, may take `max_steps` operations and hold `max_bytes` in the template's values.
+        """
     def capabilities(self) -> str:
         """
         What upstream has found the template to use, as JSON.

@@ -32,6 +32,12 @@ class NotEnoughMemoryError(Error):
     status_code = 500
 
 
+class WorkerError(Error):
+    """The process that held the model has crashed or hung. The next request gets another."""
+
+    status_code = 500
+
+
 class NetworkError(Error):
     """A download could not be started or finished."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, runtime_checkable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -125,3 +125,14 @@ class Host(Protocol):
 
     def close(self) -> None:
         """Fail the unfinished requests with `ClosedError` and free the model."""
+
+
+@runtime_checkable
+class Watchable(Protocol):
+    """A `Host` that tells enough for its supervisor to know when it hangs, and which requests a crash has cost."""
+
+    def submit(self, request: AnyRequest, sink: Sink, on_start: Callable[[], None] | None = None) -> Cancel:
+        """`on_start` is called before the model first computes for the request."""
+
+    def progress_mark(self) -> object | None:
+        """Something that keeps changing while it works, or `None` while it has nothing to do."""

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ollama_native.errors import InvalidRequestError
-from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Logprob, Ranked, Text, joined
+from ollama_native.events import Answer, Done, DoneReason, Embedded, Event, Host, Logprob, Ranked, Text, joined
 from ollama_native.options import LoadOptions, check
 from ollama_native.progress import terminal_progress
 from ollama_native.request import (
@@ -27,6 +27,7 @@ from ollama_native.request import (
     check_think,
 )
 from ollama_native.runtime.drafts import with_draft
+from ollama_native.runtime.reviving import Reviving
 from ollama_native.runtime.worker import Worker, load_here
 from ollama_native.store.locating import locate
 from ollama_native.store.store import Store
@@ -97,7 +98,7 @@ class Model:
             self._preset = replace(spec.preset, options={**spec.preset.options, **checked})
             load_options = LoadOptions.of(self._preset.options)
             spec = with_draft(spec, load_options, find)
-        self._host = (Worker if isolate else load_here)(spec, load_options)
+        self._host: Host = Reviving(spec.name, partial(Worker, spec, load_options)) if isolate else load_here(spec, load_options)
         self._info: ModelInfo = self._ask(Question("info"))
 
     @property

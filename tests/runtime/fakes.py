@@ -1,5 +1,6 @@
 """Hosts that do what a prompt or a model's name says, for faults that a real model cannot be made to show."""
 
+import ctypes
 import os
 import sys
 import threading
@@ -45,11 +46,34 @@ class ScriptedModel:
         self._cancelled = threading.Event()
         self._preparing = threading.Event()
         self._released = threading.Event()
+        self._queued = threading.Event()
+        self._busy = False
+        self._mark = lambda: None
 
-    def submit(self, request, sink):
+    def progress_mark(self):
+        return self._mark()
+
+    def submit(self, request, sink, on_start=None):
+        if request.prompt == "in turn" and self._busy:
+            self._queued.set()
+            return self._cancelled.set
+        on_start()
         match request.prompt:
             case "endless":
+                self._busy = True
                 sink(Text("started"))
+            case "await queued":
+                self._queued.wait()
+                sink(DONE)
+            case "stuck step":
+                self._mark = lambda: 1
+            case "long step":
+                marks = iter(range(30))
+                self._mark = lambda: next(marks, None) or threading.Thread(target=sink, args=[DONE]).start()
+                next(marks)
+            case "hold the GIL":
+                sink(Text("started"))
+                ctypes.PyDLL(None).sleep(600)
             case "burst":
                 for letter in "abc":
                     sink(Text(letter))

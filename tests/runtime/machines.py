@@ -3,7 +3,7 @@
 import threading
 from contextlib import closing
 
-from ollama_native.errors import ModelFileError
+from ollama_native.errors import ModelFileError, WorkerError
 from ollama_native.estimate import CPU
 from ollama_native.options import LoadOptions
 from ollama_native.runtime.leases import Runtime
@@ -20,6 +20,7 @@ class FakeHost:
     def __init__(self, spec, options, needs):
         self.spec, self.name, self.options, self.needs = spec, spec.name, options, needs
         self.alive = True
+        self.crash = None
         self.closed = threading.Event()
 
     def private_bytes(self):
@@ -83,6 +84,8 @@ class Machine:
         self.open.wait()
         if spec.name == "damaged":
             raise ModelFileError("the file is incomplete")
+        if spec.name == "fatal":
+            raise WorkerError("the worker process stopped unexpectedly")
         if spec.name == "bug":
             raise KeyError("oops")
         for device, size in needs.items():

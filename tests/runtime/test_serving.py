@@ -43,7 +43,8 @@ def post_together(server, requests):
 
 
 def test_of_32_requests_the_excess_is_refused_whether_or_not_the_model_is_loaded():
-    served, refused = (200, " 13,"), (503, "server busy, please try again. maximum pending requests exceeded")
+    served = 200, " 13,"
+    refused = 503, "server busy, please try again. maximum pending requests exceeded; OLLAMA_MAX_QUEUE sets that limit"
     with Server(OLLAMA_MAX_QUEUE="4", OLLAMA_NUM_PARALLEL="1") as server:
         outcomes = [outcome(each) for each in [server.send("/api/generate", **counting()) for _ in range(32)]]
         # How many the first load holds back depends on how long it takes.

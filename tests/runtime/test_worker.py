@@ -20,44 +20,14 @@ from ollama_native.runtime.channel import is_last
 from ollama_native.runtime.durations import load_timeout_s
 from ollama_native.runtime.worker import Worker
 from tests.processes import PATIENCE_S, has_ended, python, wait_until
-from tests.runtime.fakes import DONE, ScriptedModel, spec
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork or process groups")
-
-PARENT = """
-import os, sys
-from ollama_native.options import LoadOptions
-from ollama_native.runtime.worker import Worker
-from tests.runtime.fakes import ScriptedModel, spec
-worker = Worker(spec(), LoadOptions(), load=ScriptedModel)
-"""
-
-
-def start(name="model", weights=None, make_room=Estimate.check, **arguments):
-    return Worker(spec(name, weights), LoadOptions(), make_room, load=ScriptedModel, **arguments)
+from tests.runtime.fakes import DONE
+from tests.runtime.workers import PARENT, ask, finish, posix_only, start, submit
 
 
 @pytest.fixture
 def worker():
     with closing(start()) as worker:
         yield worker
-
-
-def submit(worker, prompt, **arguments):
-    events = Queue()
-    cancel = worker.submit(Request(prompt), events.put, **arguments)
-    return events, cancel
-
-
-def finish(events):
-    taken = [events.get(timeout=PATIENCE_S)]
-    while not is_last(taken[-1]):
-        taken.append(events.get(timeout=PATIENCE_S))
-    return taken
-
-
-def ask(worker, prompt, **arguments):
-    return finish(submit(worker, prompt, **arguments)[0])
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -178,31 +148,6 @@ def test_a_bug_fails_only_its_own_request(worker):
     assert worker.pid == pid
 
 
-def test_a_crash_fails_the_running_requests_and_the_next_gets_a_new_process(worker):
-    pid = worker.pid
-    running, _ = submit(worker, "endless")
-    running.get(timeout=PATIENCE_S)
-    for (failed,) in (ask(worker, "crash"), finish(running)):
-        assert "assertion failed: n_tokens > 0" in str(failed.error)
-        assert failed.error.status_code == 500
-    assert (worker.alive, worker.private_bytes()) == (False, 0)
-    assert ask(worker, "a") == [Text("a"), DONE]
-    assert worker.pid != pid
-    assert worker.alive
-    assert worker.private_bytes() > 1e6
-
-
-def test_a_restart_that_cannot_load_fails_its_requests_and_is_tried_again(tmp_path):
-    weights = tmp_path / "weights"
-    weights.touch()
-    with closing(start("marked", weights)) as worker:
-        weights.unlink()
-        ask(worker, "crash")
-        assert isinstance(ask(worker, "a")[0].error, ModelFileError)
-        weights.touch()
-        assert ask(worker, "a") == [Text("a"), DONE]
-
-
 def test_closing_fails_present_and_future_requests_and_ends_the_process(worker):
     running, _ = submit(worker, "endless")
     running.get(timeout=PATIENCE_S)
@@ -226,7 +171,6 @@ def test_with_a_loop_events_arrive_on_its_thread_and_a_crash_is_still_reported()
             worker.submit(Request("a"), lambda event: events.put_nowait((event, threading.current_thread())))
             assert await events.get() == (Text("a"), threading.current_thread())
             assert isinstance((await asyncio.to_thread(ask, worker, "crash"))[0], Failed)
-            assert await asyncio.to_thread(ask, worker, "b") == [Text("b"), DONE]
 
     asyncio.run(main())
 

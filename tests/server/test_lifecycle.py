@@ -1,4 +1,4 @@
-"""Workers that are loaded, replaced and killed, and clients that leave."""
+"""Workers that are loaded and replaced, and clients that leave."""
 
 import json
 import signal
@@ -10,19 +10,10 @@ import psutil
 import pytest
 
 from tests.models import COUNT, TEXT_MODEL
-from tests.processes import has_ended, wait_until
+from tests.processes import wait_until
+from tests.server.prompts import ENDLESS, count_on
 
 pytestmark = pytest.mark.usefixtures("text_gguf")
-
-# With its two ending tokens banned and no pattern to fall into, the model writes for minutes.
-BANNED = {"0": -100, "2": -100}
-ENDLESS = {"model": TEXT_MODEL, "prompt": "Once", "options": {"logit_bias": BANNED, "temperature": 2, "seed": 1}}
-
-
-def count_on(server, prompt=COUNT, keep_alive=None, **options):
-    options = {"temperature": 0, "num_predict": 4, **options}
-    body = {"model": TEXT_MODEL, "prompt": prompt, "raw": True, "options": options, "keep_alive": keep_alive}
-    return server.post("/api/generate", **body, stream=False).json()
 
 
 def cpu_s(process):
@@ -47,42 +38,6 @@ def test_requests_that_force_reloads_all_finish_and_leave_nothing_loaded(start_s
         replies = threads.map(lambda num_ctx: count_on(server, keep_alive=0, num_ctx=num_ctx), [256, 512] * 6)
         assert [reply["response"] for reply in replies] == [" 13,"] * 12
     wait_until(lambda: not server.workers())
-
-
-def test_a_killed_worker_ends_each_stream_with_an_error_and_is_replaced(server):
-    native = server.ollama.generate(**ENDLESS, stream=True)
-    messages = [{"role": "user", "content": "Once"}]
-    other = server.openai.chat.completions.create(
-        model=TEXT_MODEL, messages=messages, logit_bias=BANNED, temperature=2, seed=1, stream=True
-    )
-    next(native), next(other)
-    (worker,) = server.workers()
-    worker.kill()
-    with pytest.raises(ollama.ResponseError, match="stopped unexpectedly"):
-        list(native)
-    with pytest.raises(openai.APIError, match="stopped unexpectedly"):
-        list(other)
-    assert count_on(server)["response"] == " 13,"
-
-
-def test_stopping_the_server_ends_a_stream_with_an_error(start_server):
-    server = start_server()
-    with server.http.stream("POST", "/api/generate", json=ENDLESS) as response:
-        lines = response.iter_lines()
-        next(lines)
-        (worker,) = server.workers()
-        server.process.send_signal(signal.SIGTERM)
-        assert json.loads(list(lines)[-1]).keys() == {"error"}
-    assert (server.log(), server.process.returncode, has_ended(worker.pid)) == ("", 0, True)
-
-
-def test_a_killed_server_leaves_no_process(start_server):
-    server = start_server()
-    with server.send("/api/generate", **ENDLESS) as connection:
-        connection.recv(1)
-        (worker,) = server.workers()
-        server.process.kill()
-        wait_until(lambda: has_ended(worker.pid))
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "memory_maps"), reason="the system does not list mapped files")

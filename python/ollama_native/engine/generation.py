@@ -98,6 +98,7 @@ class Generation(Job):
     def begin(self, cached_tokens: int) -> None:
         """Called before each step that evaluates some of its tokens."""
         if not self._started_ns:
+            self.start()
             self._started_ns = time.perf_counter_ns()
             self._cached_tokens = cached_tokens
 

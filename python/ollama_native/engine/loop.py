@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Generic, Protocol, TypeVar
@@ -26,6 +26,13 @@ class Job:
     sink: Sink
     ended: bool = field(default=False, init=False)
     """It has had its last event, or was cancelled. Its stepper lets go of it at the next step."""
+    on_start: Callable[[], None] | None = field(default=None, init=False)
+
+    def start(self) -> None:
+        """Its stepper calls this before a step computes for it."""
+        if on_start := self.on_start:
+            self.on_start = None
+            on_start()
 
     def emit(self, event: Event) -> None:
         if self.ended:
@@ -76,9 +83,16 @@ class Engine(Generic[_Job]):
         # Reentrant, because the garbage collector may close a model from anywhere.
         self._lock = threading.RLock()
         self._process_id = os.getpid()
+        self._turns = 0
+        self._asleep = False
         # A daemon, or the interpreter would wait for it before running the exit hook that closes it.
         self._thread = threading.Thread(target=self._serve, args=(stepper,), name="ollama-native engine", daemon=True)
         self._thread.start()
+
+    @property
+    def turns(self) -> int | None:
+        """How often its thread has come round, or `None` while that waits for a job."""
+        return None if self._asleep else self._turns
 
     def submit(self, job: _Job) -> Cancel:
         if os.getpid() != self._process_id:
@@ -104,30 +118,48 @@ class Engine(Generic[_Job]):
 
     def _serve(self, stepper: Stepper[_Job]) -> None:
         while self._take_jobs(stepper):
+            self._turns += 1
             try:
                 stepper.step()
-            except Exception as error:
+            except BaseException as error:  # A panic in a library written in Rust is no `Exception`.
                 if self._stepper:
                     log.exception("a step failed")
                     lost = error.jobs if isinstance(error, BatchError) else stepper.jobs()
                     _fail(lost, Error(f"the model failed: {error}"))
         _fail(stepper.jobs(), ClosedError("the model was closed before the request finished"))
         deadline = time.monotonic() + LAST_TIDYING_S
-        while stepper.tidy() and time.monotonic() < deadline:
+        while _tidy(stepper) and time.monotonic() < deadline:
             time.sleep(TIDY_EVERY_S)
 
     def _take_jobs(self, stepper: Stepper[_Job]) -> bool:
         """Sleeps while there is nothing to do. False once closed."""
         while not self._inbox.empty() or not stepper.jobs():
+            self._turns += 1
+            timeout_s = TIDY_EVERY_S if self._inbox.empty() and _tidy(stepper) else None
+            self._asleep = True
             try:
-                job = self._inbox.get(timeout=TIDY_EVERY_S if self._inbox.empty() and stepper.tidy() else None)
+                job = self._inbox.get(timeout=timeout_s)
             except Empty:
                 continue
+            finally:
+                self._asleep = False
             if job is None:
                 return False
-            stepper.add(job)
+            try:
+                stepper.add(job)
+            except Exception as error:
+                log.exception("a request could not join")
+                _fail([job], Error(f"the model failed: {error}"))
             del job  # so that a sleeping engine holds no finished request
         return True
+
+
+def _tidy(stepper: Stepper[_Job]) -> bool:
+    try:
+        return stepper.tidy()
+    except Exception:
+        log.exception("tidying failed")
+        return False
 
 
 def _fail(jobs: Iterable[Job], error: Error) -> None:

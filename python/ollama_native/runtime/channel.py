@@ -3,6 +3,8 @@
 The parent sends a function that builds a host, then `(id, request, stream)` to submit and `(id,)` to cancel.
 The child answers `(READY, [])` or `(READY, [Failed])` once, and then `(id, events)`.
 While it builds, it may once send `(ASKING, [question])`, and wait for `(ASKING,)` to go on.
+It sends `(RUNNING, [id])` as it takes up a request, and `(QUEUED, [id])` if that has to wait again for its turn.
+To each `(PULSE,)` it answers `(PULSE, [count])`, with the number of pulses for which some work has stood still.
 """
 
 import os
@@ -15,6 +17,9 @@ from typing import Any
 from ollama_native import errors
 from ollama_native.events import Progress, Text
 
+QUEUED = -4
+RUNNING = -3
+PULSE = -2
 ASKING = -1
 READY = 0
 PULLED = Progress("success")

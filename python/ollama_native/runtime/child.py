@@ -3,18 +3,20 @@
 import contextlib
 import math
 import os
+import signal
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
 from ollama_native.errors import Error
-from ollama_native.events import Cancel, Failed
-from ollama_native.runtime import channel
+from ollama_native.events import Cancel, Failed, Watchable
+from ollama_native.runtime import channel, spawning
 
 # Rendering and tokenising run on these threads, so that a slow request holds up neither cancels nor others.
 _PREPARING_THREADS = 32
@@ -32,6 +34,9 @@ class _Job:
     cancel: Cancel | None = None
     unsent: list[Any] = field(default_factory=list)
     sent_at: float = -math.inf
+    started: bool = False
+    queued: bool = False
+    """As far as the parent knows."""
 
 
 class _Child:
@@ -40,6 +45,9 @@ class _Child:
         self._output = output
         self._writing = threading.Lock()
         self._jobs: dict[int, _Job] = {}
+        self._pulses = 0
+        self._preparing: dict[int, int] = {}  # the pulse at which each began
+        self._mark: tuple[object, int] = None, 0
         self._gathering = threading.Event()
         threading.Thread(target=self._flush_stragglers, daemon=True).start()
         self._threads = ThreadPoolExecutor(_PREPARING_THREADS)
@@ -54,6 +62,16 @@ class _Child:
         if job and job.cancel:
             job.cancel()
 
+    def pulse(self) -> None:
+        self._pulses += 1
+        host = self._host.result() if self._host.done() else None
+        mark = host.progress_mark() if isinstance(host, Watchable) else None
+        if mark is None or mark != self._mark[0]:
+            self._mark = mark, self._pulses
+        still_since = min([self._mark[1], *self._preparing.copy().values()])
+        with self._writing:
+            self._send(channel.PULSE, [self._pulses - still_since])
+
     def close(self) -> None:
         """Give the host a moment to tidy up, as a pull must."""
         if self._host.done():
@@ -65,7 +83,8 @@ class _Child:
         except BaseException as cause:
             self._send(channel.READY, [_failure(cause)])
             os._exit(1)
-        self._send(channel.READY, [])
+        with self._writing:
+            self._send(channel.READY, [])
         return host
 
     def _ask(self, question: object) -> None:
@@ -77,13 +96,34 @@ class _Child:
         host = self._host.result()
         if job.id not in self._jobs:
             return
+        # Preparing counts as running, or a request that crashes the tokenizer would go on to crash the next worker.
+        with self._writing:
+            self._send(channel.RUNNING, [job.id])
+        self._preparing[job.id] = self._pulses
+        hooks = [partial(self._note_start, job)] if isinstance(host, Watchable) else []
         try:
-            job.cancel = cancel = host.submit(request, lambda event: self._deliver(job, event))
+            job.cancel = cancel = host.submit(request, partial(self._deliver, job), *hooks)
         except BaseException as cause:
             self._deliver(job, _failure(cause))
             return
+        finally:
+            del self._preparing[job.id]
         if job.id not in self._jobs:  # cancelled while it was being prepared
             cancel()
+        elif hooks and len(self._jobs) > 1:  # One that is alone starts at once, and is spared two more writes.
+            self._note_waiting(job)
+
+    def _note_waiting(self, job: _Job) -> None:
+        with self._writing:
+            if not job.started:
+                job.queued = True
+                self._send(channel.QUEUED, [job.id])
+
+    def _note_start(self, job: _Job) -> None:
+        with self._writing:
+            job.started = True
+            if job.queued:
+                self._send(channel.RUNNING, [job.id])
 
     def _deliver(self, job: _Job, event: object) -> None:
         # The engine's own thread writes, between steps: a writer thread would wake during the next step and stall
@@ -141,10 +181,14 @@ def _exit_with_parent(parent: int) -> NoReturn:
 def _serve(messages: Iterator[Any], output: int) -> None:
     if (build := next(messages, None)) is None:
         return
+    # A model has nothing to tidy up that is worth outliving its server for.
+    spawning.bind_to_parent(at_once=isinstance(build, channel.Asking))
     child = _Child(build, output)
     for message in messages:
         if message == (channel.ASKING,):
             child.leave.set()
+        elif message == (channel.PULSE,):
+            child.pulse()
         elif len(message) == 1:
             child.cancel(*message)
         else:
@@ -156,6 +200,8 @@ def main(*, warm: bool = False) -> NoReturn:
     # Anything that a library prints must stay out of the channel.
     output = os.dup(1)
     os.dup2(2, 1)
+    # A service manager sends this to all our processes at once, and the server needs us while it drains.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         if warm:

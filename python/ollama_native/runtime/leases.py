@@ -6,6 +6,7 @@ that the one before it took, and a lease on a model that is already loaded never
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import threading
 import time
@@ -16,13 +17,14 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from ollama_native import machine, settings
-from ollama_native.errors import BusyError, ClosedError
+from ollama_native import limits, machine, settings
+from ollama_native.errors import BusyError, ClosedError, WorkerError
 from ollama_native.estimate import CPU, Estimate, MakeRoom
 from ollama_native.events import Host
 from ollama_native.options import LoadOptions
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.channel import as_error
+from ollama_native.runtime.crashes import Crashes
 from ollama_native.runtime.room import Allowance, Tenant
 from ollama_native.runtime.slots import Lease, Setup, Slot
 from ollama_native.wire.keep_alive import default_keep_alive_s
@@ -56,6 +58,7 @@ class Runtime(Generic[H]):
         """`load` calls its last argument, on its own thread, before it takes any memory."""
         self._load_host = load
         self._slots: dict[tuple[Path, ...], Slot[H]] = {}
+        self._crashes: Crashes[tuple[Path, ...]] = Crashes()
         self._arrivals = itertools.count()
         self._changed = threading.Condition()
         # A dry run measures what is free, which says nothing if a model is being unloaded meanwhile.
@@ -65,22 +68,31 @@ class Runtime(Generic[H]):
         self._thread.start()
 
     def lease(
-        self, spec: ModelSpec, options: LoadOptions, keep_alive_s: float | None = None, *, as_loaded: bool = False
+        self,
+        spec: ModelSpec,
+        options: LoadOptions,
+        keep_alive_s: float | None = None,
+        *,
+        as_loaded: bool = False,
+        replacing: Lease[H] | None = None,
     ) -> Lease[H]:
         """Never blocks, and raises `BusyError` if the queue is full.
 
         Without `keep_alive_s`, a loaded model keeps the one it has. With `as_loaded`, any model that has these weights
-        will do, whatever its options, adapters and draft.
+        will do, whatever its options, adapters and draft. A lease that is `replacing` a closed one takes its place in
+        the queue, however full that is.
         """
         setup = Setup.of(spec, options)
         with self._changed:
             if self._closed:
                 raise ClosedError("shutting down")
             slot = self._slots.setdefault(spec.weights, Slot(spec, setup))
-            self._check_queue(slot)
+            if not replacing:
+                self._check_queue(slot)
             self._dismiss_replaced(spec)
-            lease = Lease(spec, setup, keep_alive_s, as_loaded, next(self._arrivals), self._release)
-            slot.waiting.append(lease)
+            arrival = replacing.arrival if replacing else next(self._arrivals)
+            lease = Lease(spec, setup, keep_alive_s, as_loaded, arrival, self._release)
+            bisect.insort(slot.waiting, lease, key=lambda each: each.arrival)
             slot.admit()
             if slot.waiting:
                 self._changed.notify()
@@ -130,8 +142,9 @@ class Runtime(Generic[H]):
         """A request is queued if its model has more than it can advance at once, whether or not it is loaded yet."""
         parallel = settings.num_parallel()
         beyond = {slot: len(slot.running) + len(slot.waiting) - parallel for slot in self._slots.values()}
-        if beyond[wanted] >= 0 and sum(max(0, count) for count in beyond.values()) >= settings.max_queue():
-            raise BusyError("server busy, please try again. maximum pending requests exceeded")
+        if beyond[wanted] >= 0 and sum(max(0, count) for count in beyond.values()) >= limits.QUEUE.value():
+            # Ollama's words come first, as clients look for them.
+            raise BusyError(f"server busy, please try again. maximum pending requests exceeded; {limits.QUEUE.advice}")
 
     def _dismiss_replaced(self, spec: ModelSpec) -> None:
         """A pull or a create has given the name other weights, and no request could reach the old ones to stop them."""
@@ -171,19 +184,25 @@ class Runtime(Generic[H]):
                 self._slots = {key: slot for key, slot in self._slots.items() if slot.tenant or slot.waiting}
                 if expired := self._take_expired():
                     return partial(_close, expired)
-                if wanted := [slot for slot in self._slots.values() if slot.waiting and not slot.tenant]:
+                pauses_s = {slot: self._crashes.pause_s(key) for key, slot in self._slots.items() if not slot.tenant}
+                if wanted := [slot for slot, pause_s in pauses_s.items() if not pause_s]:
                     slot = min(wanted, key=lambda slot: slot.waiting[0].arrival)
                     return partial(self._load, slot, slot.begin_load(default_keep_alive_s()))
-                self._await_change()
+                self._await_change(*pauses_s.values())
         return None
 
     def _take_expired(self) -> list[H]:
         now = time.monotonic()
-        return [host for slot in self._slots.values() if slot.expiry <= now for host in slot.take_host()]
+        expired = {weights: slot for weights, slot in self._slots.items() if slot.expiry <= now}
+        for weights, slot in expired.items():
+            if slot.tenant and not slot.tenant.alive:
+                self._crashes.record(weights, slot.spec.name, slot.tenant.crash)
+        return [host for slot in expired.values() for host in slot.take_host()]
 
-    def _await_change(self) -> None:
+    def _await_change(self, *timeouts_s: float) -> None:
         now = time.monotonic()
-        self._changed.wait(max(0, min([_LONGEST_WAIT_S, *(slot.expiry - now for slot in self._slots.values())])))
+        expiries_s = [slot.expiry - now for slot in self._slots.values()]
+        self._changed.wait(max(0, min([_LONGEST_WAIT_S, *timeouts_s, *expiries_s])))
 
     def _load(self, slot: Slot[H], lease: Lease[H]) -> None:
         try:
@@ -192,6 +211,8 @@ class Runtime(Generic[H]):
             return
         except Exception as cause:
             with self._changed:
+                if isinstance(cause, WorkerError):
+                    self._crashes.record(lease.spec.weights, lease.spec.name, cause)
                 slot.refuse([other for other in slot.waiting if other.setup == lease.setup], as_error(cause))
             return
         with self._changed:

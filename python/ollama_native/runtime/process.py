@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import signal
 import subprocess
@@ -16,22 +17,29 @@ from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from ollama_native import settings
-from ollama_native.errors import ClosedError, Error
+from ollama_native.errors import ClosedError, Error, WorkerError
 from ollama_native.events import Cancel, Failed
 from ollama_native.runtime import channel, spawning
+from ollama_native.runtime.durations import HANG_TIMEOUT, hang_timeout_s
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 _LAST_LINES = 6
 _LINE_BYTES = 500
+# A hang is counted in pulses and not by the clock, which leaps when the machine or this process has been suspended.
+_PULSES = 10
+
+
+class UnstartedError(WorkerError):
+    """The process ended before it took up the request, which another may therefore be given."""
 
 
 class ChildProcess:
     """Runs `build()` in a new process and passes requests to the host that it returns. Only `stop` blocks.
 
     Requests may be submitted before the host is `ready`. Sinks are called on `loop` if one is given, which saves
-    waking a thread for each token, and otherwise on a thread.
+    waking a thread for each token, and otherwise on a thread. A process that hangs is killed.
     """
 
     def __init__(self, build: Callable[[], object] | channel.Asking, loop: AbstractEventLoop | None = None) -> None:
@@ -39,6 +47,10 @@ class ChildProcess:
         self.question: Future[Any] = Future()
         """What an `Asking` build asks, if it gets that far. It waits for `give_leave`."""
         self._sinks: dict[int, Callable[[Any], None]] = {}
+        self._running: set[int] = set()
+        self._hang_timeout_s = hang_timeout_s()
+        self._still_pulses = 0
+        self._exited = threading.Event()
         self._ids = itertools.count(channel.READY + 1)
         self._error: Error | None = None
         self._delivering = threading.RLock()
@@ -50,13 +62,15 @@ class ChildProcess:
         self._process = (isinstance(build, channel.Asking) and spawning.take_spare()) or spawning.spawn()
         self._output = cast(IO[bytes], self._process.stdout)
         self._reader = channel.Reader(self._output.fileno())
-        self._hung_up = False
+        self._hung_up = self._hung = False
         _start(self._write, self._process.stdin)
         self._listener = _start(self._listen, self._process.stderr)
         if loop and os.name == "posix":  # Windows cannot select on a pipe.
             loop.call_soon_threadsafe(loop.add_reader, self._output.fileno(), self._read_on_loop, loop)
         else:
             _start(self._read_on_thread)
+        if self._hang_timeout_s < math.inf:
+            _start(self._watch)
 
     @property
     def pid(self) -> int:
@@ -66,18 +80,23 @@ class ChildProcess:
     def alive(self) -> bool:
         return not (self._error or self._hung_up) and self._process.poll() is None
 
+    @property
+    def crash(self) -> WorkerError | None:
+        """How it ended, if nobody asked it to."""
+        return self._error if isinstance(self._error, WorkerError) else None
+
     def submit(self, request: object, sink: Callable[[Any], None], *, stream: bool = True) -> Cancel:
         job_id = next(self._ids)
         data = channel.frame((job_id, request, stream))
         with self._delivering:
             if self._error:
-                sink(Failed(channel.as_error(self._error)))
+                sink(_failure(self._error, running=False))
             else:
                 self._sinks[job_id] = sink
                 self._outbox.put(data)
 
         def cancel() -> None:
-            if self._sinks.pop(job_id, None) is not None:
+            if self._take_sink(job_id) is not None:
                 self._outbox.put(channel.frame((job_id,)))
 
         return cancel
@@ -96,6 +115,20 @@ class ChildProcess:
             self._process.wait(grace_s)
         self._process.kill()
         self._process.wait()
+
+    def _take_sink(self, job_id: int) -> Callable[[Any], None] | None:
+        sink = self._sinks.pop(job_id, None)
+        self._running.discard(job_id)
+        return sink
+
+    def _watch(self) -> None:
+        while not self._exited.wait(min(self._hang_timeout_s / _PULSES, threading.TIMEOUT_MAX)):
+            if self._still_pulses >= _PULSES:
+                self._hung = True
+                self._process.kill()
+            elif self.ready.done():  # A load has a timeout of its own.
+                self._still_pulses += 1  # until the answer says otherwise
+                self._outbox.put(channel.frame((channel.PULSE,)))
 
     def _write(self, pipe: IO[bytes]) -> None:
         with pipe, contextlib.suppress(OSError):  # The reader reports a child that has died.
@@ -133,26 +166,39 @@ class ChildProcess:
         return True
 
     def _deliver(self, job_id: int, events: list[Any]) -> None:
-        if job_id == channel.ASKING:
-            self.question.set_result(events[0])
-            return
-        if job_id == channel.READY:
-            if events:
+        match job_id:
+            case channel.ASKING:
+                self.question.set_result(events[0])
+            case channel.PULSE:
+                self._still_pulses = events[0]
+            case channel.RUNNING:
+                self._running.add(events[0])
+                if events[0] not in self._sinks:  # cancelled, perhaps just now on another thread
+                    self._running.discard(events[0])
+            case channel.QUEUED:
+                self._running.discard(events[0])
+            case channel.READY if events:
                 self._fail(events[0].error)
-            elif not self.ready.done():
-                self.ready.set_result(None)
-            return
-        sink = self._sinks.pop(job_id, None) if channel.is_last(events[-1]) else self._sinks.get(job_id)
-        if sink is not None:
-            for event in events:
-                sink(event)
+            case channel.READY:
+                if not self.ready.done():
+                    self.ready.set_result(None)
+            case _:
+                sink = self._take_sink(job_id) if channel.is_last(events[-1]) else self._sinks.get(job_id)
+                if sink is not None:
+                    for event in events:
+                        sink(event)
 
     def _report_exit(self) -> None:
         self._output.close()
         status = self._process.wait()
+        self._exited.set()
         self._listener.join(timeout=1)  # A debugger that the child started may hold the pipe open.
         words = "; its last words: " + " | ".join(self._last_words) if self._last_words else ""
-        self._fail(Error(f"the worker process stopped unexpectedly ({_describe(status)}){words}"))
+        if self._hung:
+            cause = f"hung, and was ended after {self._hang_timeout_s:g} s without progress ({HANG_TIMEOUT})"
+        else:
+            cause = f"stopped unexpectedly ({_describe(status)})"
+        self._fail(WorkerError(f"the worker process {cause}{words}"))
 
     def _fail(self, error: Error) -> None:
         with self._delivering:
@@ -163,8 +209,14 @@ class ChildProcess:
             if not self.ready.done():
                 self.ready.set_exception(error)
             for job_id in list(self._sinks):
-                if (sink := self._sinks.pop(job_id, None)) is not None:
-                    sink(Failed(channel.as_error(error)))
+                running = job_id in self._running
+                if (sink := self._take_sink(job_id)) is not None:
+                    sink(_failure(error, running=running))
+
+
+def _failure(error: Error, *, running: bool) -> Failed:
+    unstarted = isinstance(error, WorkerError) and not running
+    return Failed(UnstartedError(str(error)) if unstarted else channel.as_error(error))
 
 
 def _start(target: Callable[..., None], *args: object) -> threading.Thread:

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 from ollama_native import machine, settings
+from ollama_native.errors import WorkerError
 from ollama_native.estimate import CPU, Estimate
 from ollama_native.events import Host
 
@@ -18,6 +19,9 @@ class Separate(Protocol):
 
     @property
     def alive(self) -> bool: ...
+
+    @property
+    def crash(self) -> WorkerError | None: ...
 
     def private_bytes(self) -> int: ...
 
@@ -36,6 +40,10 @@ class Tenant(Generic[H]):
     @property
     def alive(self) -> bool:
         return self._process is None or self._process.alive
+
+    @property
+    def crash(self) -> WorkerError | None:
+        return self._process.crash if self._process else None
 
     def taken(self, device: str) -> tuple[int, int]:
         """The least and the most of its claim that the device no longer counts as free.

@@ -2,15 +2,19 @@
 
 import atexit
 import os
+import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import Future
+from contextlib import suppress
 
 from ollama_native.errors import Error
 
 # The child imports what the parent would: not from the working directory, and never the user's `__main__`.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from ollama_native.runtime.child import main; main(warm={})"
 _KEPT_S = 5.0
+_PR_SET_PDEATHSIG = 1
 
 _spares: list[subprocess.Popen[bytes]] = []
 
@@ -36,6 +40,37 @@ def take_spare() -> subprocess.Popen[bytes] | None:
 
 
 def spawn(*, warm: bool = False) -> subprocess.Popen[bytes]:
+    if sys.platform != "linux":
+        return _spawn(warm)
+    spawned: Future[subprocess.Popen[bytes]] = Future()
+    threading.Thread(target=_be_parent, args=(warm, spawned), name="ollama-native-parent", daemon=True).start()
+    return spawned.result()
+
+
+def bind_to_parent(*, at_once: bool) -> None:
+    """For a child: when the parent ends, Linux kills it `at_once`, or else wakes it so that it can leave by itself.
+
+    No thread of ours could do that for a process that is stopped, or stuck in code that holds the GIL.
+    """
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL if at_once else signal.SIGCONT))
+
+
+def _be_parent(warm: bool, spawned: Future[subprocess.Popen[bytes]]) -> None:
+    """To Linux the parent is the thread that started the child, so that thread must last as long as the child."""
+    try:
+        spawned.set_result(process := _spawn(warm))
+    except BaseException as cause:
+        spawned.set_exception(cause)
+        return
+    with suppress(ChildProcessError):
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+
+
+def _spawn(warm: bool) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(
             [sys.executable, "-c", _PROGRAM.format(warm), *map(str, sys.path)],

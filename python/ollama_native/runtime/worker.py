@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ollama_native import machine, settings
-from ollama_native.errors import Error
+from ollama_native.errors import Error, WorkerError
 from ollama_native.estimate import Estimate, MakeRoom
 from ollama_native.events import Cancel, Host, Sink
 from ollama_native.options import LoadOptions
@@ -54,7 +54,8 @@ def _import_engine() -> None:
 class Worker:
     """A `Host` whose model runs in a child process. The constructor waits for the load and raises its errors.
 
-    When the process dies, its requests fail with its last words and the next request starts another.
+    When the process dies, its requests fail with its last words. Those that it had not begun, and all later ones, fail
+    with `UnstartedError`.
     With a `loop`, sinks are called on it, and the constructor must be called on some other thread.
     """
 
@@ -68,11 +69,9 @@ class Worker:
         load: Callable[[ModelSpec, LoadOptions, MakeRoom], Host] = load_here,
     ) -> None:
         self._name = spec.name
-        self._build = partial(load, spec, options)
-        self._loop = loop
-        self._lock = threading.Lock()
-        self._closed = False
-        self._start(Asking(self._build))
+        self._process = ChildProcess(Asking(partial(load, spec, options)), loop)
+        grace_s = _SAVING_S if settings.flag(settings.PROMPT_CACHE) else 0
+        self._stop = weakref.finalize(self, self._process.stop, grace_s)  # It also runs when the interpreter exits.
         try:
             self._await_load(make_room)
         except BaseException:
@@ -87,21 +86,18 @@ class Worker:
     def alive(self) -> bool:
         return self._process.alive
 
+    @property
+    def crash(self) -> WorkerError | None:
+        return self._process.crash
+
     def private_bytes(self) -> int:
         return machine.private_memory(self.pid)
 
     def submit(self, request: AnyRequest, sink: Sink, *, stream: bool = True) -> Cancel:
         """Never blocks. Without `stream`, the child keeps the events until the last, and so wakes us only once."""
-        with self._lock:
-            if not self._closed and not self._process.alive:
-                self._stop.detach()
-                self._start(partial(self._build, Estimate.check))
-            process = self._process
-        return process.submit(request, sink, stream=stream)
+        return self._process.submit(request, sink, stream=stream)
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
         self._stop()
 
     def _await_load(self, make_room: MakeRoom) -> None:
@@ -127,8 +123,3 @@ class Worker:
                     f"timed out waiting for {self._name} to load: it made no progress for {timeout_s:g} s; "
                     "check the disk that it is on, or raise OLLAMA_LOAD_TIMEOUT"
                 )
-
-    def _start(self, build: Callable[[], Host] | Asking) -> None:
-        self._process = ChildProcess(build, self._loop)
-        grace_s = _SAVING_S if settings.flag(settings.PROMPT_CACHE) else 0
-        self._stop = weakref.finalize(self, self._process.stop, grace_s)  # It also runs when the interpreter exits.

@@ -7,24 +7,30 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
+from types import FrameType
 
 import uvicorn
 
-from ollama_native import __version__, settings
+from ollama_native import __version__, limits, settings
+from ollama_native.runtime.durations import drain_timeout_s
 from ollama_native.server import address
 from ollama_native.server.app import create_app
 from ollama_native.server.guard import Guard
 from ollama_native.server.service import Service
+from ollama_native.server.stalls import end_stalled
 
 # For the last lines to reach clients that have stopped reading.
 _SHUTDOWN_S = 3
+_LOOK_S = 0.05
 # Longer than clients keep an idle connection, so that we never close one as it is being reused.
 _IDLE_CONNECTION_S = 3600
 
 
 def serve() -> None:
-    """Serve the models of `OLLAMA_MODELS` at `OLLAMA_HOST` until SIGINT or SIGTERM."""
+    """Serve the models of `OLLAMA_MODELS` at `OLLAMA_HOST` until SIGINT, or until it has drained after SIGTERM."""
+    limits.check_variables()
     with address.listen(*address.parse_host(settings.text("OLLAMA_HOST"))) as listener:
         asyncio.run(_serve(listener))
 
@@ -42,7 +48,6 @@ async def _serve(listener: socket.socket) -> None:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_IDLE_CONNECTION_S,
-        timeout_graceful_shutdown=_SHUTDOWN_S,
     )
     await _Server(config, service, address.join(host, port)).serve([listener])
 
@@ -52,14 +57,31 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._service = service
         self._authority = authority
+        self._drained_at = 0.0
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        self._ending_stalled = asyncio.create_task(end_stalled(self._transports))
         print(f"ollama-native {__version__} is listening on http://{self._authority}", file=sys.stderr, flush=True)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        closing = asyncio.create_task(super().shutdown(sockets))  # It refuses new requests, and waits for the others.
+        while not closing.done() and time.monotonic() < self._drained_at:
+            await asyncio.wait([closing], timeout=_LOOK_S)
         self._service.close()
-        await super().shutdown(sockets)
+        await asyncio.wait([closing], timeout=_SHUTDOWN_S)
+        for transport in self._transports():
+            transport.abort()
+        await closing
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Only a first SIGTERM lets requests finish."""
+        drains = sig == signal.SIGTERM and not self.should_exit
+        self._drained_at = time.monotonic() + drain_timeout_s() if drains else 0.0
+        self.should_exit = True
+
+    def _transports(self) -> list[asyncio.Transport]:
+        return [connection.transport for connection in self.server_state.connections]
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -1,59 +1,28 @@
 """Runs calls and jobs in child processes, for handlers on the event loop."""
 
 import asyncio
-import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+import itertools
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import ExitStack, aclosing
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ollama_native.api.models import stored_name
 from ollama_native.api.routes import NOT_PULLED
 from ollama_native.errors import ClosedError, ModelFileError, NotFoundError
-from ollama_native.events import Event, Failed, Progress
+from ollama_native.events import Event, Progress
 from ollama_native.request import ModelSpec
-from ollama_native.runtime.channel import is_last
+from ollama_native.runtime.crashes import MOST_WORKERS
 from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.jobs import Job, Jobs
 from ollama_native.runtime.leases import Lease, Runtime
-from ollama_native.runtime.process import ChildProcess
+from ollama_native.runtime.process import ChildProcess, UnstartedError
 from ollama_native.runtime.worker import Worker
 from ollama_native.server.endpoint import BrokenStreamError, Ending, Stream
+from ollama_native.server.inbox import Inbox
 from ollama_native.store.store import Store
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Format, Json
-
-_Item = TypeVar("_Item")
-
-
-class _Inbox(Generic[_Item]):
-    """Takes a request's events on any thread, and hands them to one task."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
-        self._items: list[_Item | Failed] = []
-        self._arrived = asyncio.Event()
-
-    def put(self, item: _Item | Failed) -> None:
-        if threading.get_ident() == self._thread:
-            self._items.append(item)
-            self._arrived.set()
-        else:
-            self._loop.call_soon_threadsafe(self.put, item)
-
-    async def __aiter__(self) -> AsyncIterator[list[_Item]]:
-        """All that has arrived each time, up to the last event. A failure is raised after the events before it."""
-        while True:
-            await self._arrived.wait()
-            self._arrived.clear()
-            items, self._items = self._items, []
-            if events := [item for item in items if not isinstance(item, Failed)]:
-                yield events
-            if isinstance(items[-1], Failed):
-                raise items[-1].error
-            if is_last(items[-1]):
-                return
 
 
 class Service:
@@ -72,8 +41,8 @@ class Service:
 
     async def run(self, job: Job) -> AsyncGenerator[list[Progress], None]:
         """In a child, because converting takes much memory and quantising runs native code."""
-        inbox: _Inbox[Progress] = _Inbox()
         process = ChildProcess(Jobs, asyncio.get_running_loop())
+        inbox: Inbox[Progress] = Inbox(stream=True, on_full=process.hang_up)
         self._jobs.add(process)
         try:
             process.submit(job, inbox.put)
@@ -114,31 +83,38 @@ class Service:
             raise
 
     async def events(self, call: Call, missing: str) -> AsyncGenerator[list[Event], None]:
-        """All that has arrived each time. A failure is raised, and closing the iterator cancels the call."""
+        """What has arrived each time. A failure is raised, and closing the iterator cancels the call.
+
+        If its worker dies before beginning it, the call keeps its place in the queue and waits for the next.
+        """
         if call.unloads:
             spec = await asyncio.to_thread(self._resolve, call.model, missing)
             await asyncio.to_thread(self.runtime.unload, spec.name, spec.weights)
             return
-        with ExitStack() as leases:
-            lease = await self._granted(call, missing, leases)
-            call.mark_loaded()
-            request = call.request_for(lease.spec)
-            if request is None:
-                return
-            inbox: _Inbox[Event] = _Inbox()
-            cancel = lease.ready.result().submit(request, lease.closing(inbox.put), stream=call.stream)
-            try:
-                async for events in inbox:
-                    yield events
-            finally:
-                cancel()
+        lease = None
+        for workers in itertools.count(1):
+            with ExitStack() as undo:
+                lease = await self._granted(call, missing, undo, lease)
+                call.mark_loaded()
+                if (request := call.request_for(lease.spec)) is None:
+                    return
+                inbox: Inbox[Event] = Inbox(stream=call.stream, on_full=undo.close)
+                undo.callback(lease.ready.result().submit(request, lease.closing(inbox.put), stream=call.stream))
+                try:
+                    async for events in inbox:
+                        yield events
+                    return
+                except UnstartedError:
+                    if workers == MOST_WORKERS:
+                        raise
 
-    async def _granted(self, call: Call, missing: str, leases: ExitStack) -> Lease[Worker]:
+    async def _granted(self, call: Call, missing: str, undo: ExitStack, earlier: Lease[Worker] | None) -> Lease[Worker]:
         """A model that is replaced or deleted while the request waits for its load is looked up again."""
         spec = await asyncio.to_thread(self._find, call, missing)
         while True:
-            lease = self.runtime.lease(spec, call.load_options(spec), call.keep_alive_s, as_loaded=call.as_loaded)
-            leases.callback(lease.close)
+            options = call.load_options(spec)
+            lease = self.runtime.lease(spec, options, call.keep_alive_s, as_loaded=call.as_loaded, replacing=earlier)
+            undo.callback(lease.close)
             try:
                 await asyncio.wrap_future(lease.ready)
                 return lease

@@ -111,7 +111,8 @@ def finish_reason(done: Done) -> str:
 
 async def _together(service: Service, calls: Sequence[Call]) -> AsyncGenerator[_Arrival, None]:
     """The events of all calls as they come, with the index of each. A failure, or closing, cancels them all."""
-    arrivals: asyncio.Queue[_Arrival | Exception] = asyncio.Queue()
+    # What a slow client has yet to read stays with each call, where it is limited.
+    arrivals: asyncio.Queue[_Arrival | Exception] = asyncio.Queue(1)
     # More could not advance. They would only fill the queue, each with a copy of the prompt.
     turns = asyncio.Semaphore(settings.num_parallel())
 
@@ -119,9 +120,9 @@ async def _together(service: Service, calls: Sequence[Call]) -> AsyncGenerator[_
         try:
             async with turns, aclosing(service.events(call, NOT_FOUND)) as batches:
                 async for batch in batches:
-                    arrivals.put_nowait((index, batch))
+                    await arrivals.put((index, batch))
         except Exception as cause:
-            arrivals.put_nowait(cause)
+            await arrivals.put(cause)
 
     tasks = [asyncio.create_task(run(index, call)) for index, call in enumerate(calls)]
     try:
