@@ -4,12 +4,15 @@
 #include "bindings.h"
 #include "chat-peg-parser.h"
 #include "guard.h"
+#include "jinja/utils.h"
 #include "model.h"
 
 namespace ollama_native {
 namespace {
 
 using Pieces = std::vector<std::pair<std::string, bool>>;
+
+constexpr int64_t kMostBudget = int64_t{1} << 60;
 
 struct ChatReply {
     bool is_valid = false;
@@ -56,14 +59,17 @@ ChatReply parse(const common_chat_params& format, const std::string& text, bool 
 
 class ChatTemplate {
   public:
-    ChatTemplate(std::shared_ptr<Model> model, const std::string& source) : model_(std::move(model)) {
+    ChatTemplate(std::shared_ptr<Model> model, const std::string& source, int64_t max_steps, int64_t max_bytes)
+        : model_(std::move(model)), max_steps_(max_steps), max_bytes_(max_bytes) {
+        check_range("max_steps", max_steps, 1, kMostBudget);
+        check_range("max_bytes", max_bytes, 1, kMostBudget);
         if (source.empty()) {
             throw std::invalid_argument("the template is empty");
         }
         Guard guard;
         // Upstream's own loader swallows the reason for a syntax error, so the source is parsed here first.
         jinja::parse_from_tokens(jinja::lexer().tokenize(source));
-        templates_ = common_chat_templates_init(model_->get(), source);
+        templates_ = within_budget([&] { return common_chat_templates_init(model_->get(), source); });
         // Its parsers and grammars then spell special tokens out, as the text of a reply does.
         common_chat_templates_set_specials(templates_.get(), {});
     }
@@ -78,7 +84,7 @@ class ChatTemplate {
         // The tools are still shown, but no grammar is made of their schemas, which takes time and can fail.
         inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
         Pieces pieces;
-        for (auto& part : common_chat_templates_apply(templates_.get(), inputs).prompt.parts) {
+        for (auto& part : apply(inputs).prompt.parts) {
             pieces.emplace_back(std::move(part.text), part.is_input);
         }
         return pieces;
@@ -91,12 +97,30 @@ class ChatTemplate {
         inputs.parallel_tool_calls = parallel;
         inputs.tool_choice = required ? COMMON_CHAT_TOOL_CHOICE_REQUIRED : COMMON_CHAT_TOOL_CHOICE_AUTO;
         inputs.reasoning_format = COMMON_REASONING_FORMAT_AUTO;
-        return common_chat_templates_apply(templates_.get(), inputs);
+        return apply(inputs);
     }
 
     std::string capabilities() const { return common_chat_templates_get_caps(templates_.get()).dump(); }
 
   private:
+    // Upstream swallows or rewords what a template throws, so the budget is asked again afterwards.
+    template <typename Run>
+    std::invoke_result_t<Run> within_budget(Run run) const {
+        jinja::budget budget(max_steps_, max_bytes_);
+        try {
+            auto result = run();
+            budget.check();
+            return result;
+        } catch (const std::exception&) {
+            budget.check();
+            throw;
+        }
+    }
+
+    common_chat_params apply(const common_chat_templates_inputs& inputs) const {
+        return within_budget([&] { return common_chat_templates_apply(templates_.get(), inputs); });
+    }
+
     static common_chat_templates_inputs read(const std::string& messages, const std::string& tools, bool thinking) {
         common_chat_templates_inputs inputs;
         inputs.messages = common_chat_msgs_parse_oaicompat(common_json::parse(messages));
@@ -114,12 +138,16 @@ class ChatTemplate {
     }
 
     std::shared_ptr<Model> model_;
+    int64_t max_steps_, max_bytes_;
     common_chat_templates_ptr templates_;
 };
 
 }  // namespace
 
 void bind_chat(py::module_& module) {
+    py::register_local_exception<jinja::out_of_steps>(module, "TemplateStepsError", PyExc_RuntimeError);
+    py::register_local_exception<jinja::out_of_memory>(module, "TemplateMemoryError", PyExc_RuntimeError);
+
     py::class_<ChatReply>(module, "ChatReply", "What upstream's parser makes of a reply.")
         .def_readonly("is_valid", &ChatReply::is_valid)
         .def_readonly("wants_more", &ChatReply::wants_more, "The parser came to the end of a partial reply.")
@@ -141,10 +169,11 @@ void bind_chat(py::module_& module) {
 
     py::class_<ChatTemplate, std::shared_ptr<ChatTemplate>>(module, "ChatTemplate",
                                                             "A Jinja chat template. Threads may share it.")
-        .def(py::init([](std::shared_ptr<Model> model, const std::string& source) {
-                 return make_without_gil<ChatTemplate>(std::move(model), source);
+        .def(py::init([](std::shared_ptr<Model> model, const std::string& source, int64_t steps, int64_t bytes) {
+                 return make_without_gil<ChatTemplate>(std::move(model), source, steps, bytes);
              }),
-             "model"_a.none(false), "source"_a)
+             "model"_a.none(false), "source"_a, py::kw_only(), "max_steps"_a = kMostBudget, "max_bytes"_a = kMostBudget,
+             "Each call, this one too, may take `max_steps` operations and hold `max_bytes` in the template's values.")
         .def("render", &ChatTemplate::render, "messages"_a, "tools"_a = "[]", py::kw_only(), "prefill"_a = false,
              "thinking"_a = false, "opens_turn"_a = true, "variables"_a = py::dict(), WithoutGil(),
              "Render JSON in OpenAI's shapes into pieces of text, each with whether it came from the input.\n\n"

@@ -56,8 +56,8 @@ JSON_DEPTH = Limit("OLLAMA_NATIVE_MAX_JSON_DEPTH", 100, "levels", ceiling=200)
 JSON_VALUES = Limit("OLLAMA_NATIVE_MAX_JSON_VALUES", 500_000, "keys and values")
 """Three bytes of a body can stand for a hundred in memory."""
 
-PROMPT = Limit("OLLAMA_NATIVE_MAX_PROMPT", 8 * _MIB, "bytes")
-"""Of the text in a request, as UTF-8: about two million tokens. All of it is tokenised, to tell how much was cut."""
+PROMPT = Limit("OLLAMA_NATIVE_MAX_PROMPT", 4 * _MIB, "bytes")
+"""Of the text in a request, as UTF-8: about a million tokens. All of it is tokenised, to tell how much was cut."""
 MESSAGES = Limit("OLLAMA_NATIVE_MAX_MESSAGES", 16_384, "messages")
 TOOLS = Limit("OLLAMA_NATIVE_MAX_TOOLS", 2048, "tools")
 INPUTS = Limit("OLLAMA_NATIVE_MAX_INPUTS", 32_768, "inputs")
@@ -75,11 +75,14 @@ REQUEST_PIXELS = Limit("OLLAMA_NATIVE_MAX_REQUEST_PIXELS", 1_000_000_000, "pixel
 SCHEMA_DEPTH = Limit("OLLAMA_NATIVE_MAX_SCHEMA_DEPTH", 120, "levels", ceiling=200)
 """Counted through references. llguidance recurses on the native stack, whose overflow ends the process."""
 PATTERN_LENGTH = Limit("OLLAMA_NATIVE_MAX_PATTERN_LENGTH", 4096, "characters", ceiling=16_384)
+"""Compiling takes time that grows with the square of the length, and cannot be interrupted."""
 GRAMMAR_STEPS = Limit("OLLAMA_NATIVE_MAX_GRAMMAR_STEPS", 200_000, "steps")
 """Of turning one schema into a grammar."""
 GRAMMAR_FUEL = Limit("OLLAMA_NATIVE_MAX_GRAMMAR_FUEL", 10_000_000, "units of fuel")
 """llguidance's measure of the work of compiling a grammar. The mask for one token gets a fifth of it."""
 
+TEMPLATE_SIZE = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_SIZE", 256 * 1024, "characters")
+"""Of the source of a Go template. Its tree takes a hundred times as much memory, and is kept."""
 TEMPLATE_DEPTH = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_DEPTH", 100, "levels", ceiling=150)
 """Of blocks and parentheses in a Go template, and of `template` calls."""
 TEMPLATE_STEPS = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_STEPS", 3_000_000, "steps")
@@ -89,6 +92,8 @@ TEMPLATE_OUTPUT = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_OUTPUT", 16 * _MIB, "charact
 
 QUEUE = Limit("OLLAMA_MAX_QUEUE", 512, "requests")
 """That wait for their turn, for all models together."""
+BACKLOG = Limit("OLLAMA_NATIVE_MAX_BACKLOG", 16 * _MIB, "bytes")
+"""Of memory for what the client of one stream has yet to read: about 55,000 tokens without log probabilities."""
 
 # Far above any real model, and low enough that a damaged count cannot cost minutes or gigabytes.
 GGUF_ENTRIES = Limit("OLLAMA_NATIVE_MAX_GGUF_ENTRIES", 2**18, "keys or tensors")

@@ -1,7 +1,10 @@
 """One loaded model: request in, events out."""
 
+import threading
 import weakref
-from collections.abc import Mapping
+from array import array
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,11 +25,12 @@ from ollama_native.engine.generation import Generation, Task, make_sampler
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.grammar import Grammars
 from ollama_native.engine.guide import Guide, Vocabulary
-from ollama_native.engine.loop import Engine
+from ollama_native.engine.loop import Engine, Job
 from ollama_native.engine.sequence import Sequence
 from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, UnsupportedError
 from ollama_native.events import Answer, Cancel, Done, Embedded, Event, Failed, Ranked, Sink
 from ollama_native.loading import Loaded, load
+from ollama_native.native import core
 from ollama_native.options import LoadOptions, Options
 from ollama_native.request import (
     MOST_TOP_LOGPROBS,
@@ -44,6 +48,7 @@ from ollama_native.tokenizer import Tokenizer
 from ollama_native.vision import Sight, Viewing
 
 _Work = Request | EmbedRequest | RerankRequest
+_LONG_PROMPT_CHARACTERS = 2**19
 
 
 class LoadedModel:
@@ -68,18 +73,26 @@ class LoadedModel:
         # Also when the model is forgotten, or the interpreter exits with it open.
         self._stop_engine = weakref.finalize(self, self._front.engine.close)
 
-    def submit(self, request: AnyRequest, sink: Sink) -> Cancel:
+    def submit(self, request: AnyRequest, sink: Sink, on_start: Callable[[], None] | None = None) -> Cancel:
         """Renders and tokenises on the calling thread, so that a slow request does not hold up the engine."""
         try:
             if (front := self._front) is None:
                 raise ClosedError("the model is closed")
-            if not isinstance(request, Question):
-                return front.submit(request, partial(_send_with_peak, sink, self._info.vram_bytes))
-            sink(Answer(self._answer(request, front.tokenizer)))
+            if isinstance(request, Question):
+                sink(Answer(self._answer(request, front.tokenizer)))
+            elif job := front.job(request, partial(_send_with_peak, sink, self._info.vram_bytes)):
+                job.on_start = on_start
+                engine: Engine[Any] = front.engine
+                return engine.submit(job)
         except Error as error:
             # A copy, as the frames of the original would hold the weights for as long as the caller kept it.
             sink(Failed(type(error)(*error.args)))
         return _nothing
+
+    def progress_mark(self) -> tuple[int, int] | None:
+        """One step of a large model on a slow CPU can take minutes, so what happens inside it counts too."""
+        turns = front.engine.turns if (front := self._front) else None
+        return None if turns is None else (turns, core.Context.computed_nodes())
 
     def close(self) -> None:
         self._front = None
@@ -101,22 +114,29 @@ class _TextFront:
         layouts = Layouts(loaded.jinja, self.tokenizer.special_pattern, loaded.metadata["general.architecture"])
         self._prompts = PromptBuilder(self.tokenizer, layouts)
         self._sight = Sight(loaded.projector, loaded.blindness) if loaded.projector or loaded.blindness else None
+        self._long_prompts = threading.Lock()
         self.engine = Engine(_generator(loaded))
 
-    def submit(self, request: _Work, sink: Sink) -> Cancel:
+    def job(self, request: _Work, sink: Sink) -> Generation | None:
+        """`None` if it is answered without the engine."""
         if not isinstance(request, Request):
             raise _wrong_kind(request, "a text model")
-        viewing = Viewing(self._sight) if self._sight else None
+        with self._long_prompts if _is_long(request) else nullcontext():
+            return self._job(request, sink)
+
+    def _job(self, request: Request, sink: Sink) -> Generation | None:
+        files = {*request.images, *(image for message in request.messages or () for image in message.images)}
+        viewing = Viewing(self._sight, files) if self._sight else None
         prompt = self._prompts.build(request, self._num_ctx, viewing.see if viewing else None)
         if request.render_only:
             sink(Answer(Rendered(prompt.text, prompt.image_count, len(prompt.tokens))))
-            return _nothing
+            return None
         guide, expected, warnings = enforced(prompt.syntax, prompt.expected, self._guide, self._grammars.check)
         sequence = Sequence.showing(prompt.tokens, viewing.images.values() if viewing else ())
         task = self._task(request, sequence, prompt.dropped_tokens, guide)
         sorter = Sorter(prompt.syntax.reader(expected), sink, self._count_tokens, warnings)
         sampler = make_sampler(self._model, task, self._num_ctx)
-        return self.engine.submit(Generation(task, sampler, self._vocabulary, self._num_ctx, sorter))
+        return Generation(task, sampler, self._vocabulary, self._num_ctx, sorter)
 
     def _guide(self, stages: Stages) -> Guide | None:
         return Guide(stages, self._grammars.compile, self._vocabulary) if stages else None
@@ -150,7 +170,7 @@ class _EmbeddingFront:
         self.tokenizer = loaded.tokenizer
         self.engine = Engine(Embedder(loaded.context, options.num_batch or PACK_TOKENS))
 
-    def submit(self, request: _Work, sink: Sink) -> Cancel:
+    def job(self, request: _Work, sink: Sink) -> Job:
         if not isinstance(request, EmbedRequest):
             raise _wrong_kind(request, "an embedding model")
         if request.dimensions is not None and request.dimensions < 0:
@@ -158,7 +178,7 @@ class _EmbeddingFront:
         dimensions = min(request.dimensions or self._width, self._width)
         inputs = [self._input(text, truncate=request.truncate) for text in request.texts]
         normalize = not (request.legacy and self._has_legacy_lengths)
-        return self.engine.submit(Embedding(inputs, dimensions, sink, normalize=normalize))
+        return Embedding(inputs, dimensions, sink, normalize=normalize)
 
     def _input(self, text: str, *, truncate: bool) -> Input:
         prefix, suffix = self.tokenizer.prefix, self.tokenizer.suffix
@@ -169,7 +189,7 @@ class _EmbeddingFront:
             raise _too_long(len(prefix) + len(body) + len(suffix), self._num_ctx)
         if not (tokens := [*prefix, *body[:room], *suffix]):
             raise InvalidRequestError(f"the input {text!r:.60} has no tokens in this model's vocabulary")
-        return Input(tokens, truncated_tokens=max(len(body) - room, 0))
+        return Input(array("i", tokens), truncated_tokens=max(len(body) - room, 0))
 
 
 class _RerankFront:
@@ -186,14 +206,15 @@ class _RerankFront:
             raise ModelFileError(f"{name} is a reranker with no separator token or rerank template; convert it again")
         self.engine = Engine(Embedder(loaded.context, options.num_batch or PACK_TOKENS))
 
-    def submit(self, request: _Work, sink: Sink) -> Cancel:
+    def job(self, request: _Work, sink: Sink) -> Job:
         if not isinstance(request, RerankRequest):
             raise _wrong_kind(request, "a reranker")
-        pairs = self._pairs.lay_out(request.query, request.documents, self._num_ctx)
-        for pair in pairs:
+        inputs = []
+        for pair in self._pairs.lay_out(request.query, request.documents, self._num_ctx):
             if len(pair.tokens) > self._num_ctx or (pair.truncated_tokens and not request.truncate):
                 raise _too_long(len(pair.tokens) + pair.truncated_tokens, self._num_ctx)
-        return self.engine.submit(Ranking([Input(*pair) for pair in pairs], self._width, sink))
+            inputs.append(Input(array("i", pair.tokens), pair.second_text, pair.truncated_tokens))
+        return Ranking(inputs, self._width, sink)
 
 
 def _generator(loaded: Loaded) -> Generator:
@@ -205,6 +226,12 @@ def _generator(loaded: Loaded) -> Generator:
     draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
     drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
     return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts, encoder)
+
+
+def _is_long(request: Request) -> bool:
+    """Preparing a prompt takes tens of times its size in memory, so the long ones take turns."""
+    contents = (message.content for message in request.messages or ())
+    return sum(map(len, (request.prompt, request.system, request.suffix, *contents))) > _LONG_PROMPT_CHARACTERS
 
 
 def _shorten(sequence: Sequence, num_ctx: int, keep: int) -> int:

@@ -3,13 +3,16 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 _KEYS = "tokenizer.ggml.normalizer."
 # BERT drops these as control characters; llama.cpp takes them for spaces.
 _DROPPED = dict.fromkeys([0x0B, 0x0C, 0x85])
 # WordPiece gives up on a word of over 100 characters. Each CJK ideograph is a word of its own.
-_LONG_WORD = re.compile(r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]{101,}")
+_LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]"
+_LONG_WORD = re.compile(rf"(?<!{_LETTER}){_LETTER}{{101,}}")
+# Putting a letter's accents in order takes time that grows with the square of their number. No script has so many.
+_MANY_MARKS = re.compile(r"([^\w\x00-\x7f]{32,64})")
 
 
 class Normalizer:
@@ -23,8 +26,12 @@ class Normalizer:
 
     def __call__(self, text: str) -> str:
         if not self._wordpiece:
-            return unicodedata.normalize("NFC", text) if self._composes else text
+            return _normalized("NFC", text) if self._composes and not text.isascii() else text
         text = text.translate(_DROPPED)
         if self._strips_accents and not text.isascii():
-            text = "".join(each for each in unicodedata.normalize("NFD", text) if unicodedata.category(each) != "Mn")
+            text = "".join(each for each in _normalized("NFD", text) if unicodedata.category(each) != "Mn")
         return _LONG_WORD.sub("[UNK]", text)
+
+
+def _normalized(form: Literal["NFC", "NFD"], text: str) -> str:
+    return "".join(unicodedata.normalize(form, part) for part in _MANY_MARKS.split(text))

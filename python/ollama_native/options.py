@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, TypeVar
 
+from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
 
 _Group = TypeVar("_Group", bound="_Merged")
@@ -66,9 +67,6 @@ class LoadOptions(_Merged):
 DEFAULTS: Mapping[str, Any] = {**vars(Options()), **vars(LoadOptions())}
 """Every option. The type of its default is the type that it takes."""
 
-# The thread that serves all requests searches for stop strings after each token.
-_MOST_STOPS = 256
-_LONGEST_STOP = 1024
 _INT32 = 2**31 - 1
 _FLOAT32 = 3.4e38
 _RANGES: Mapping[str, tuple[float, float]] = {
@@ -148,8 +146,12 @@ def _strings(name: str, value: Any) -> tuple[str, ...]:
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
         raise _wrong(name, "an array of strings", value)
-    if len(items) > _MOST_STOPS or any(len(item) > _LONGEST_STOP for item in items):
-        raise _wrong(name, f"at most {_MOST_STOPS} strings of at most {_LONGEST_STOP} characters", value)
+    most, longest = limits.STOPS.value(), limits.STOP_LENGTH.value()
+    if len(items) > most or any(len(item) > longest for item in items):
+        passed = limits.STOPS if len(items) > most else limits.STOP_LENGTH
+        raise InvalidRequestError(
+            f'option "{name}" must be at most {most} strings of at most {longest} characters; {passed.advice}'
+        )
     return tuple(item for item in items if item)
 
 

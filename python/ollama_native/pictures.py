@@ -15,15 +15,14 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
+from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
 from ollama_native.tiff import Tiff
 
-MOST_PIXELS = 80_000_000
-"""Below the size at which Pillow warns."""
-MOST_JPEG_PIXELS = 256_000_000
-"""A baseline JPEG is scaled as it is read, so its size costs little memory."""
-MOST_SAMPLE_BYTES = 4 * MOST_PIXELS
-"""What Pillow needs for that many, and all that a TIFF with deeper samples or larger tiles gets."""
+JPEG_ALLOWANCE = 3.2
+"""Times the limit on pixels. A baseline JPEG is scaled as it is read, so its size costs little memory."""
+PIXEL_BYTES = 4
+"""What Pillow needs for a pixel, and all that a TIFF with deeper samples or larger tiles gets."""
 LONGEST_SIDE = 65_535
 KEPT_PIXELS = 2048 * 2048
 MOST_ASPECT = 200
@@ -78,6 +77,16 @@ def decode(data: bytes) -> Picture:
     return Picture(*shown.size, shown.tobytes())
 
 
+def stated_pixels(data: bytes) -> int:
+    """From the header alone. 0 if that is damaged, which `decode` explains."""
+    with suppress(Exception):
+        if (reader := _reader(data)) is TiffImageFile:
+            return math.prod(map(int, Tiff(data).size))
+        with reader(io.BytesIO(_without_metadata(data) if reader is PngImageFile else data)) as image:
+            return image.width * image.height
+    return 0
+
+
 def as_png(image: Image.Image) -> bytes:
     """A file that decodes to what the caller's image shows, whatever its mode."""
     file = io.BytesIO()
@@ -120,7 +129,7 @@ def _explained(subject: str) -> Iterator[None]:
 def _shown_file(image: ImageFile.ImageFile) -> Image.Image:
     with image:
         is_scaled = image.format == "JPEG" and not image.info.get("progressive")
-        _check_size(*image.size, MOST_JPEG_PIXELS if is_scaled else MOST_PIXELS)
+        _check_size(*image.size, JPEG_ALLOWANCE if is_scaled else 1)
         image.draft(None, _fitted(*image.size))
         with _LARGE if image.width * image.height > 4 * KEPT_PIXELS else nullcontext():
             _rescale_clear_colour(image)
@@ -151,11 +160,12 @@ def _without_metadata(png: bytes) -> bytes:
 def _shown_tiff(data: bytes) -> Image.Image:
     tiff = Tiff(data)
     width, height = tiff.size
-    _check_size(width, height, MOST_PIXELS)
-    if tiff.unpacked_bytes > MOST_SAMPLE_BYTES:
+    _check_size(width, height)
+    if tiff.unpacked_bytes > (most := PIXEL_BYTES * limits.IMAGE_PIXELS.value()):
         raise InvalidRequestError(
             f"{width}x{height} is too many pixels at this depth and tile size: they unpack to "
-            f"{tiff.unpacked_bytes:,} bytes, and the limit is {MOST_SAMPLE_BYTES:,}; save it as PNG or JPEG"
+            f"{tiff.unpacked_bytes:,} bytes, and the limit is {most:,}; save it as PNG or JPEG; "
+            f"{limits.IMAGE_PIXELS.advice}"
         )
     if not tiff.is_beyond_pillow:
         return _shown_file(TiffImageFile(io.BytesIO(data)))
@@ -165,11 +175,12 @@ def _shown_tiff(data: bytes) -> Image.Image:
         return _shown(image)
 
 
-def _check_size(width: int, height: int, most: int) -> None:
+def _check_size(width: int, height: int, allowance: float = 1) -> None:
+    most = round(allowance * limits.IMAGE_PIXELS.value())
     if width * height > most or max(width, height) > LONGEST_SIDE:
         raise InvalidRequestError(
             f"{width}x{height} is too many pixels: the limit is {most:,} in all and {LONGEST_SIDE:,} a side; "
-            "scale it down"
+            f"scale it down{f'; {limits.IMAGE_PIXELS.advice}' if width * height > most else ''}"
         )
 
 

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
 from ollama_native.rules import OneOf, Regex, Verbatim
+from ollama_native.sizes import check_text
 
 MOST_TOP_LOGPROBS = 20
 THINK_LEVELS = ("high", "medium", "low", "max")
+LONG_INPUT_CHARACTERS = 2**16
+"""Up to here, tokenising a text to embed or rank takes little time beside running the model on it."""
 
 Think: TypeAlias = bool | str | None
 """On, off, one of `THINK_LEVELS`, or unset, which is on for a model that can think."""
@@ -159,6 +163,21 @@ class ModelInfo:
 AnyRequest: TypeAlias = Request | EmbedRequest | RerankRequest | Question
 
 
+def check_size(request: AnyRequest, copies: int = 1) -> None:
+    """Raises `InvalidRequestError` if it is past one of the `limits`. Its prompt is to be read `copies` times."""
+    if isinstance(request, EmbedRequest | RerankRequest):
+        texts = request.texts if isinstance(request, EmbedRequest) else request.documents
+        limits.INPUTS.check(len(texts))
+        check_text([text for text in texts if len(text) > LONG_INPUT_CHARACTERS], "the request, in its long inputs,")
+        if isinstance(request, RerankRequest):
+            check_text(request.query, "the query", copies=len(texts) or 1)
+        return
+    if isinstance(request, Request):
+        limits.MESSAGES.check(len(messages := request.messages or ()))
+        limits.IMAGES.check(len(request.images) + sum(len(message.images) for message in messages))
+    check_text(request, copies=copies)
+
+
 def check_think(value: object) -> Think:
     if value is None or isinstance(value, bool) or (isinstance(value, str) and value in THINK_LEVELS):
         return value
@@ -173,6 +192,7 @@ def check_format(value: object) -> Format | None:
     """
     if value is None or (isinstance(value, str) and value in ("", "json")):
         return value or None
+    check_text(value, "the format")
     if isinstance(value, list | tuple):
         return _choices(value)
     if isinstance(value, re.Pattern) or (isinstance(value, Mapping) and value.get("type") == "regex"):

@@ -7,10 +7,8 @@ from pathlib import Path
 from ollama_native.errors import InvalidRequestError
 
 DEFAULT_PARALLEL = 16
-DEFAULT_MAX_QUEUE = 512
 MODELS_PER_DEVICE = 3
 CACHE_TYPES = ("f16", "q8_0", "q4_0")
-DEFAULT_MAX_BODY_BYTES = 32 * 2**20
 PROMPT_CACHE = "OLLAMA_NATIVE_PROMPT_CACHE"
 IMAGE_CACHE = "OLLAMA_NATIVE_IMAGE_CACHE"
 DEFAULT_IMAGE_CACHE_BYTES = 256_000_000
@@ -61,11 +59,6 @@ def num_parallel(default: int = DEFAULT_PARALLEL) -> int:
     return count("OLLAMA_NUM_PARALLEL", default)
 
 
-def max_queue() -> int:
-    """How many requests may wait for their turn, for all models together."""
-    return count("OLLAMA_MAX_QUEUE", DEFAULT_MAX_QUEUE)
-
-
 def max_loaded_models(gpus: int) -> int:
     return count("OLLAMA_MAX_LOADED_MODELS", MODELS_PER_DEVICE * max(1, gpus))
 
@@ -114,7 +107,3 @@ def debug() -> bool:
 def origins() -> list[str]:
     """Web origins that may call the server, beside the local ones. `*` stands for any text."""
     return [origin.strip() for origin in text("OLLAMA_ORIGINS").split(",") if origin.strip()]
-
-
-def max_body_bytes() -> int:
-    return count("OLLAMA_NATIVE_MAX_BODY", DEFAULT_MAX_BODY_BYTES)

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import takewhile
+from functools import cached_property, partial
+from itertools import chain, groupby, takewhile
+from os.path import commonprefix
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
+from ollama_native.seams import PART_CHARACTERS, encode_in_parts
 
 _LOOKS_SPECIAL = re.compile(rb"<\|\w+\|>")
+_MANY_TOKENS = 2**17
+_FORKS = 16
 
 
 class Tokenizer:
@@ -31,7 +35,7 @@ class Tokenizer:
     def wrap(self, tokens: list[int]) -> list[int]:
         """With the tokens that the model puts around a text. A written BOS is not doubled."""
         prefix = [] if tokens[: len(self.prefix)] == self.prefix else self.prefix
-        return [*prefix, *tokens, *self.suffix]
+        return [*prefix, *tokens, *self.suffix] if prefix or self.suffix else tokens
 
     def encode_bare(self, pieces: Sequence[tuple[str, bool]]) -> list[int]:
         """Tokens for `(text, literal)` pieces. A control token that starts in a literal piece stays plain text."""
@@ -51,7 +55,7 @@ class Tokenizer:
         """Tokens whose pieces spell just this text, as it would be cut in the middle of a reply."""
         # SentencePiece puts a space before a text. A line break takes that space, and merges with nothing after it.
         for lead in (b"", b"\n"):
-            tokens = self._native.encode((lead + text).decode(), add_special=False, parse_special=False)
+            tokens = list(chain.from_iterable(encode_in_parts((lead + text).decode(), self._encode_as_it_is)))
             start, spelled = len(tokens), 0
             while start and spelled < len(text):
                 start -= 1
@@ -82,6 +86,17 @@ class Tokenizer:
                 raise InvalidRequestError(f"{name} {token} is not in this model's vocabulary of {self._size} tokens")
 
     def _encode(self, text: str, *, parse_special: bool) -> list[int]:
+        if len(text) <= PART_CHARACTERS:
+            return self._encode_part(text, parse_special=parse_special)
+        tokens: list[int] = []
+        for part in encode_in_parts(text, partial(self._encode_part, parse_special=parse_special)):
+            tokens += part if len(tokens) < _MANY_TOKENS else map(self._ids.__getitem__, part)
+        return tokens
+
+    def _encode_as_it_is(self, text: str) -> list[int]:
+        return self._native.encode(text, add_special=False, parse_special=False)
+
+    def _encode_part(self, text: str, *, parse_special: bool) -> list[int]:
         try:
             return self._native.encode(self._normalize(_utf8(text)), add_special=False, parse_special=parse_special)
         except (RuntimeError, ValueError) as error:
@@ -104,6 +119,11 @@ class Tokenizer:
         return tokens + self._encode(text[done:], parse_special=False)
 
     @cached_property
+    def _ids(self) -> list[int]:
+        """A list that shares these objects takes 8 bytes a token, and not 40."""
+        return list(range(self._size))
+
+    @cached_property
     def _byte_tokens(self) -> dict[int, int]:
         return {piece[0]: token for token, piece in enumerate(self.pieces()) if len(piece) == 1}
 
@@ -121,8 +141,21 @@ class Tokenizer:
     @cached_property
     def special_pattern(self) -> re.Pattern[str]:
         """Finds the texts of the tokens that a user's words must not turn into."""
-        longest_first = sorted(self._control_tokens, key=len, reverse=True)
-        return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        return re.compile(longest_of(sorted(self._control_tokens)) or "(?!)")
+
+
+def longest_of(texts: list[str], forks: int = _FORKS) -> str:
+    """A pattern for the longest of these sorted texts.
+
+    It is a tree, since a plain choice would try each of a thousand reserved tokens at every `<|` of a prompt.
+    """
+    if len(texts) < 2 or not forks:
+        return f"(?:{'|'.join(map(re.escape, sorted(texts, key=len, reverse=True)))})" if texts else ""
+    stem = commonprefix(texts)
+    groups = groupby((text[len(stem) :] for text in texts), key=lambda rest: rest[:1])
+    # The text that ends here sorts first, and is to be tried last.
+    branches = [longest_of(list(group), forks - 1) for _, group in groups][::-1]
+    return f"{re.escape(stem)}(?:{'|'.join(branches)})"
 
 
 def _utf8(text: str) -> str:

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import ToolChoice, json_copy
+from ollama_native.sizes import check_text
 
 _CHOICES = '"auto", "none", "required", or {"type": "function", "function": {"name": ...}}'
 _FIELD_TYPES = {"description": (str, "a string"), "parameters": (dict, "a schema"), "strict": (bool, "true or false")}
@@ -12,6 +14,9 @@ _FIELD_TYPES = {"description": (str, "a string"), "parameters": (dict, "a schema
 
 def check_tools(tools: Iterable[object]) -> tuple[dict[str, Any], ...]:
     """Copies in Ollama's shape, with nothing stripped but the null fields of the tool and of its function."""
+    tools = list(tools)
+    limits.TOOLS.check(len(tools))
+    check_text(tools, "the list of tools")
     checked: dict[str, dict[str, Any]] = {}
     for index, given in enumerate(tools):
         tool = _tool(json_copy(given, f"tools[{index}]"), f"tools[{index}]")

@@ -2,9 +2,11 @@
 
 import hashlib
 import threading
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ollama_native import limits
 from ollama_native.engine.images import Image, Tile, row_tokens
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
@@ -58,7 +60,12 @@ class Sight:
 class Viewing:
     """The images of one request."""
 
-    def __init__(self, sight: Sight) -> None:
+    def __init__(self, sight: Sight, files: Collection[bytes]) -> None:
+        """Raises `InvalidRequestError` if the `files` have too many pixels together. None is decoded for that."""
+        if len(files) > 1:
+            from ollama_native.pictures import stated_pixels
+
+            limits.REQUEST_PIXELS.check(sum(map(stated_pixels, files)))
         self._sight = sight
         self.images: dict[bytes, Image] = {}
 

@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
 
+from ollama_native import limits
 from ollama_native.chat.layout import Piece
 from ollama_native.chat.placing import Placement
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message
+from ollama_native.sizes import check_text
 
 See: TypeAlias = Callable[[bytes], Sequence[int]]
 """The tokens that stand for an image file. Raises `InvalidRequestError` if the model cannot be shown it."""
@@ -50,6 +52,8 @@ class Encoder:
     def encode(self, pieces: Sequence[Piece], messages: Sequence[Message] = ()) -> Encoded:
         """`pieces` are what a template made of `messages`."""
         text = "".join(text for text, _ in pieces)
+        # A template or a `context` can make it far longer than the request was.
+        check_text(text, "the prompt")
         if not self.placement.images:
             return Encoded(self._tokenizer.encode(pieces), text, messages)
         if not self._see:
@@ -59,6 +63,8 @@ class Encoder:
                 "that with a second FROM in a Modelfile"
             )
         numbers = self.placement.numbers(text)
+        # A raw prompt or a template can show one image any number of times.
+        limits.IMAGES.check(len(numbers), "the prompt")
         self._check_shown(messages, set(numbers))
         run, *runs = self.placement.around(pieces)
         tokens: list[int] = []

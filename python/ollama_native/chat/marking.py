@@ -6,9 +6,9 @@ as it is, so a template can still compare, cut and escape it.
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from ollama_native.chat.layout import Piece, PieceRenderer, Renderer, Tools
@@ -26,7 +26,9 @@ def keeping_literal(render: PieceRenderer, special: re.Pattern[str]) -> PieceRen
     def render_pieces(messages: Sequence[Message], tools: Tools, think: Think) -> list[Piece]:
         plain = render(messages, tools, think)
         used = set(_MAY_BE_MARK.findall("".join(text for text, _ in plain)))
-        mark = next(each for each in map(chr, count(_FIRST_MARK)) if used.isdisjoint(_spellings(each)))
+        marks = map(chr, range(_FIRST_MARK, sys.maxunicode + 1))
+        if not (mark := next((each for each in marks if used.isdisjoint(_spellings(each))), "")):
+            raise InvalidRequestError("the messages hold every character of Unicode's private planes; leave one out")
         marker = _Marker(special, mark)
         try:
             marked = list(marker.messages(messages)), marker.value(tools)

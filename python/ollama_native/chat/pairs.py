@@ -1,7 +1,7 @@
 """A query and a document as the one sequence that a reranker reads."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 _SLOT = re.compile(r"(\{query\}|\{document\})")
@@ -32,9 +32,9 @@ class SeparatedPairs:
         self._typed = typed
         self._separator = tokenizer.suffix * (2 if tokenizer.decode(tokenizer.suffix).strip() == "</s>" else 1)
 
-    def lay_out(self, query: str, documents: Sequence[str], max_tokens: int) -> list[Pair]:
+    def lay_out(self, query: str, documents: Sequence[str], max_tokens: int) -> Iterator[Pair]:
         asked = self._encode(query)
-        return [self._pair(asked, self._encode(document), max_tokens) for document in documents]
+        return (self._pair(asked, self._encode(document), max_tokens) for document in documents)
 
     def _pair(self, query: list[int], document: list[int], max_tokens: int) -> Pair:
         prefix, suffix = self._tokenizer.prefix, self._tokenizer.suffix
@@ -54,8 +54,8 @@ class TemplatedPairs:
         self._encode = tokenizer.encode_bare
         self._parts = _SLOT.split(template)
 
-    def lay_out(self, query: str, documents: Sequence[str], max_tokens: int) -> list[Pair]:
-        return [self._pair({"{query}": query, "{document}": document}, max_tokens) for document in documents]
+    def lay_out(self, query: str, documents: Sequence[str], max_tokens: int) -> Iterator[Pair]:
+        return (self._pair({"{query}": query, "{document}": document}, max_tokens) for document in documents)
 
     def _pair(self, texts: dict[str, str], max_tokens: int) -> Pair:
         whole = self._encode([(texts.get(part, part), part in texts) for part in self._parts])

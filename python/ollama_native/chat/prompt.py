@@ -1,7 +1,9 @@
 """From a request to the tokens that the model reads, and to what is expected of its reply."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from ollama_native.chat.capabilities import BARE_TEMPLATE, parsed
 from ollama_native.chat.conversation import conversation, cuts, from_cut
@@ -14,6 +16,9 @@ from ollama_native.chat.reply.syntax import Expected, Syntax
 from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Request, Think
+
+_FRAME_CHARACTERS = 32
+"""About what a template writes around a message."""
 
 
 @dataclass(frozen=True)
@@ -107,16 +112,27 @@ def _infill(request: Request, prompt: str, think: Think) -> str:
 
 def _fit(messages: Sequence[Message], render: Callable[[Sequence[Message]], Encoded], max_tokens: int) -> Encoded:
     """Drops as little as makes it fit, or else all that may go."""
-    whole = render(messages)
-    if len(whole.tokens) <= max_tokens:
-        return whole
-    places = cuts(messages)
-    best, low, high = whole, 0, len(places)
+    best = render(messages)
+    whole_tokens = len(best.tokens)
+    if whole_tokens <= max_tokens or not (places := cuts(messages)):
+        return best
+    # Outwards from a guess, so that however long the chat is, the other renderings are of about the context's size.
+    at = min(bisect_left(places, _likely_cut(messages, len(best.text), max_tokens / whole_tokens)), len(places) - 1)
+    low, high, step = 0, len(places), 1
     while low < high:
-        middle = (low + high) // 2
-        shorter = render(from_cut(messages, places[middle]))
-        if len(shorter.tokens) <= max_tokens or middle == len(places) - 1:
-            best, high = shorter, middle
+        shorter = render(from_cut(messages, places[at]))
+        if len(shorter.tokens) <= max_tokens or at == len(places) - 1:
+            best, high, at = shorter, at, at - step
         else:
-            low = middle + 1
-    return replace(best, dropped_tokens=max(len(whole.tokens) - len(best.tokens), 0))
+            low, at = at + 1, at + step
+        step *= 2
+        if not low <= at < high:
+            at = (low + high) // 2
+    return replace(best, dropped_tokens=max(whole_tokens - len(best.tokens), 0))
+
+
+def _likely_cut(messages: Sequence[Message], characters: int, share: float) -> int:
+    """The first message to stay, if that `share` of a prompt of so many `characters` is to be left."""
+    sizes = [0 if message.role == "system" else len(message.content) + _FRAME_CHARACTERS for message in messages]
+    room = share * characters - max(characters - sum(sizes), 0)
+    return len(messages) - bisect_left(list(accumulate(reversed(sizes))), room)

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ollama_native.chat.gotemplate.faults import spend
 from ollama_native.chat.gotemplate.marshal import to_json
 from ollama_native.chat.gotemplate.printing import sprint
 from ollama_native.chat.gotemplate.values import GoType, Map, Slice, Struct, Whole
@@ -105,8 +106,10 @@ def _read(source: Mapping[str, Any], key: str, *kinds: type) -> Any:
 def _plain(value: object) -> Any:
     """JSON data as Go decodes it, where every number is a float. Integers that a float would round stay whole."""
     if isinstance(value, Mapping):
+        spend(len(value))
         return Map(_OBJECT, {str(key): _plain(inner) for key, inner in value.items()})
     if isinstance(value, list | tuple):
+        spend(len(value))
         return [_plain(inner) for inner in value]
     if isinstance(value, int) and not isinstance(value, bool) and abs(value) <= 2**53:
         return Whole(value)
@@ -115,6 +118,7 @@ def _plain(value: object) -> Any:
 
 def _typescript_type(schema: Struct) -> str:
     fields: Mapping[str, Any] = schema.fields
+    spend(1 + len(fields["Type"]))
     if fields["AnyOf"]:
         return " | ".join(map(_typescript_type, fields["AnyOf"]))
     return " | ".join(_TYPESCRIPT.get(str(name), "any") for name in fields["Type"]) or "any"
@@ -133,6 +137,7 @@ def _one_or_list(names: Slice) -> object:
 
 
 def _to_map(properties: Map) -> Map:
+    spend(len(properties))
     return Map(_OBJECT, properties)
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ PACK_TOKENS = 512
 
 
 class Input(NamedTuple):
-    tokens: list[int]
+    tokens: Sequence[int]
+    """An `array` where there can be many: a list takes ten times the memory."""
     second_text: int = 0
     """Where the tokens of type 1 start, or 0 if there are none."""
     truncated_tokens: int = 0
@@ -117,6 +119,7 @@ class Embedder(Stepper[Pooling]):
                 size = len(job.inputs[job.next_input].tokens)
                 if packed and size > room:
                     break
+                job.start()
                 packed.append((job, job.next_input))
                 job.next_input += 1
                 room -= size

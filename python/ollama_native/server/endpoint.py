@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeAlias, TypeVar
 
-from pydantic_core import to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ollama_native import settings
-from ollama_native.errors import Error, InvalidRequestError
+from ollama_native import limits
+from ollama_native.errors import Error
 from ollama_native.runtime.channel import as_error
+from ollama_native.server.writing import CHUNK_BYTES, chunks, encode
 from ollama_native.wire.decoding import load_json
 from ollama_native.wire.replies import Json
 
@@ -30,13 +32,12 @@ _Parsed = TypeVar("_Parsed")
 # Up to here a body is read in about the time that a trip to another thread takes.
 _SMALL_BODY_BYTES = 16384
 _JSON = "application/json; charset=utf-8"
-# Python clients split a stream at these too.
-_LINE_BREAKS = [(chr(code).encode(), b"\\u%04x" % code) for code in (0x85, 0x2028, 0x2029)]
+_LARGE_BODY_BYTES = 2**20
+# Large bodies take turns. Side by side they would be no quicker, multiply their memory, and fill the threads on which
+# every other request looks its model up.
+_LARGE_BODIES = ThreadPoolExecutor(1, "ollama-native-bodies")
+_MESSAGE_CHARACTERS = 8000
 _log = logging.getLogger(__name__)
-
-
-class TooLargeError(InvalidRequestError):
-    status_code = 413
 
 
 class BrokenStreamError(Exception):
@@ -48,11 +49,11 @@ class BrokenStreamError(Exception):
 
 
 def json_line(chunk: Json) -> bytes:
-    return b"%b\n" % _encode(chunk)
+    return b"%b\n" % encode(chunk)
 
 
 def data_event(chunk: Json) -> bytes:
-    return b"data: %b\n\n" % _encode(chunk)
+    return b"data: %b\n\n" % encode(chunk)
 
 
 def named_event(chunk: Json) -> bytes:
@@ -70,12 +71,12 @@ class Dialect:
 
     def refusal(self, cause: Exception) -> Response:
         body, status = self.explain(cause)
-        return Response(_encode(body), status, media_type=_JSON)
+        return Response(encode(body), status, media_type=_JSON)
 
     def explain(self, cause: Exception) -> tuple[Json, int]:
         error = as_error(cause)
         # A message may quote bytes of a path or a name that are not text.
-        message = str(error).encode(errors="backslashreplace").decode()
+        message = str(error)[:_MESSAGE_CHARACTERS].encode(errors="backslashreplace").decode()
         if error.status_code == 500:
             _log.error("%s", message, exc_info=None if isinstance(cause, Error) else cause)
         return self.error(message, error.status_code), error.status_code
@@ -114,7 +115,11 @@ class Endpoint:
                     # The status waits for the first chunk, so that an early failure gets its own.
                     await self._stream(await anext(reply), reply, send)
                 return
-            response = Response(_encode(reply), media_type=_JSON) if reply else Response()
+            rest = chunks(reply)
+            if len(first := next(rest)) >= CHUNK_BYTES:
+                await _send_large(first, rest, send)
+                return
+            response = Response(first, media_type=_JSON) if reply else Response()
         except Exception as cause:
             response = self._dialect.refusal(cause)
         await response(scope, receive, send)
@@ -124,8 +129,8 @@ class Endpoint:
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         try:
             await send({"type": "http.response.body", "body": self._frame(first), "more_body": True})
-            async for chunks in rest:
-                await send({"type": "http.response.body", "body": self._frame(chunks), "more_body": True})
+            async for ready in rest:
+                await send({"type": "http.response.body", "body": self._frame(ready), "more_body": True})
             ending = self._dialect.finished
         except BrokenStreamError as broken:
             ending = self._frame(broken.ending(self._dialect.explain(broken.cause)[0]))
@@ -133,36 +138,46 @@ class Endpoint:
             ending = self._frame([self._dialect.explain(cause)[0]])
         await send({"type": "http.response.body", "body": ending})
 
-    def _frame(self, chunks: list[Json]) -> bytes:
-        return b"".join(map(self._dialect.frame, chunks))
+    def _frame(self, ready: list[Json]) -> bytes:
+        return b"".join(map(self._dialect.frame, ready))
 
 
 async def read(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed:
     """Translate a JSON body, without holding up other streams for long if it is large."""
     if len(body) <= _SMALL_BODY_BYTES:
         return translate(load_json(body))
-    return await asyncio.to_thread(lambda: translate(load_json(body)))
+    threads = _LARGE_BODIES if len(body) > _LARGE_BODY_BYTES else None
+    parsed = await asyncio.get_running_loop().run_in_executor(threads, _translated, body, translate)
+    if isinstance(parsed, Error):
+        raise as_error(parsed)
+    return parsed
+
+
+def _translated(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed | Error:
+    """A refusal is handed over as a copy. Its frames would keep all that was decoded until the next full collection."""
+    try:
+        return translate(load_json(body))
+    except Error as error:
+        return as_error(error)
+
+
+async def _send_large(first: bytes, rest: Iterator[bytes], send: Send) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-type", _JSON.encode())]})
+    for chunk in chain([first], rest):
+        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await asyncio.sleep(0)
+    await send({"type": "http.response.body"})
 
 
 async def _read_body(request: Request) -> bytes:
-    limit = settings.max_body_bytes()
-    too_large = TooLargeError(f"the request body is over {limit} bytes; OLLAMA_NATIVE_MAX_BODY sets that limit")
+    limit = limits.BODY.value()
+    too_large = f"the request body is over {limit} bytes; {limits.BODY.advice}"
     if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+        raise limits.TooLargeError(too_large)
     parts, size = [], 0
     async for part in request.stream():
         size += len(part)
         if size > limit:
-            raise too_large
+            raise limits.TooLargeError(too_large)
         parts.append(part)
     return b"".join(parts)
-
-
-def _encode(value: Json) -> bytes:
-    """As Go writes JSON, with line breaks and the characters that mean something in HTML escaped."""
-    data = to_json(value, inf_nan_mode="null")
-    data = data.replace(b"<", b"\\u003c").replace(b">", b"\\u003e").replace(b"&", b"\\u0026")
-    if not data.isascii():
-        for character, escape in _LINE_BREAKS:
-            data = data.replace(character, escape)
-    return data

@@ -147,7 +147,8 @@ def render(modelfile: Modelfile, name: str = "") -> str:
         *map(_message_command, modelfile.messages),
     ]
     lines += [f"{command} {_written(value)}" for command, value in commands if value is not None]
-    return "\n".join(lines) + "\n"
+    text = "\n".join(lines) + "\n"
+    return "\n" + text if _is_from_windows(text) else text
 
 
 def _message_command(message: Message) -> tuple[str, str]:
@@ -198,8 +199,11 @@ def _lines(text: str) -> list[str]:
     text = text.removeprefix("\ufeff")
     if "\n" not in text:
         return text.split("\r")
-    from_windows = text.partition("\n")[0].endswith("\r")
-    return (text.replace("\r\n", "\n") if from_windows else text).split("\n")
+    return (text.replace("\r\n", "\n") if _is_from_windows(text) else text).split("\n")
+
+
+def _is_from_windows(text: str) -> bool:
+    return text.partition("\n")[0].endswith("\r")
 
 
 def _first_word(text: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ollama_native.options import LoadOptions, Options
-from ollama_native.request import AnyRequest, ModelSpec, Question, Request
+from ollama_native.request import AnyRequest, ModelSpec, Question, Request, check_size
 
 # Large and odd, so that neighbouring seeds share no choice.
 _SEED_STEP = 0x9E3779B9
@@ -28,6 +28,11 @@ class Call:
     return_documents: bool = False
     choice: int = 0
     """Its place among several replies to one prompt."""
+
+    def __post_init__(self) -> None:
+        """Every dialect comes through here, before a model is loaded or the request is copied to a worker."""
+        if self.request is not None:
+            check_size(self.request, copies=self.choice + 1)
 
     @property
     def unloads(self) -> bool:

@@ -3,16 +3,24 @@
 import json
 import math
 import re
+from codecs import BOM_UTF8
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import from_json
 
+from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
+from ollama_native.sizes import check_text
 
 _Body = TypeVar("_Body", bound="Body")
 
-# Well above any real schema, and well below what pickle and templates can follow.
-_DEEPEST = 100
+_SLICE_BYTES = 2**18
+_LARGE_BYTES = 2**20
+# Checked before a model is made of each item, which takes a hundred times the memory of `{}`.
+_COUNTED = {"messages": limits.MESSAGES, "tools": limits.TOOLS}
+_HOLDING_JSON = {"arguments", "guided_json", "json_schema", "json", "schema"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -30,7 +38,10 @@ class Body(BaseModel):
 
     @classmethod
     def parse(cls: type[_Body], data: object) -> _Body:
-        check_values(as_object(data), ())
+        for key, value in as_object(data).items():
+            if isinstance(value, list) and (limit := _COUNTED.get(str(key).lower())):
+                limit.check(len(value))
+        check_values(data, ())
         try:
             return cls.model_validate(data)
         except ValidationError as invalid:
@@ -53,6 +64,11 @@ def items(min_length: int = 0) -> Any:
 
 
 def load_json(body: bytes) -> object:
+    check_count(body)
+    if len(body) > _LARGE_BYTES and not body.isascii():
+        # This reads the bytes, where one emoji would make a string of them four times their size. It is stricter.
+        with suppress(ValueError):
+            return from_json(body.removeprefix(BOM_UTF8), cache_strings="keys")
     # Bytes that are not UTF-8 become surrogates, which `Body.parse` then refuses by the name of their field.
     text = body.decode("utf-8-sig", "surrogateescape").lstrip()
     if not text:
@@ -60,25 +76,66 @@ def load_json(body: bytes) -> object:
     try:
         return json.JSONDecoder().raw_decode(text)[0]
     except RecursionError:
-        raise InvalidRequestError(f"the request body is nested more than {_DEEPEST} deep") from None
+        raise _too_deep("the request body is") from None
     except ValueError as invalid:
         raise InvalidRequestError(f"the request body is not valid JSON: {invalid}") from None
 
 
+def check_count(text: bytes, subject: str = "the request body") -> None:
+    """Refuse JSON with too many keys and values, without building any. An empty array or object counts twice."""
+    most = limits.JSON_VALUES.value()
+    if len(text) <= most:
+        return
+    marks = quotes = 0
+    escape = b""
+    # In slices, between which other threads can run.
+    for start in range(0, len(text), _SLICE_BYTES):
+        part = (escape + text[start : start + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if part.endswith(b"\\") else b""
+        pieces = part.split(b'"')
+        outside = b"".join(pieces[quotes % 2 :: 2])
+        marks += sum(map(outside.count, b",:[{"))
+        quotes += len(pieces) - 1
+        if max(marks, quotes // 2) > most:
+            raise limits.TooLargeError(f"{subject} has over {most:,} keys and values; {limits.JSON_VALUES.advice}")
+
+
 def check_values(value: object, path: tuple[str | int, ...]) -> None:
     """Refuse what Python's JSON can hold but a model cannot take."""
+    inner: list[str] = []
+    _check_value(value, path, limits.JSON_DEPTH.value(), inner)
+    if inner:
+        check_text(inner)
+        check_count(",".join(inner).encode(), "the JSON in the request's strings")
+
+
+def _check_value(value: object, path: tuple[str | int, ...], deepest: int, inner: list[str]) -> None:
+    """`inner` gathers the strings that a dialect will decode as JSON in their turn."""
     if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
+        if value.isascii():
+            return
+        # It is no image in base64, and each copy that a dialect makes of it can take four bytes a character.
+        if len(value) > _LARGE_BYTES:
+            check_text(value, _name(path))
+        if _SURROGATE.search(value):
             raise InvalidRequestError(f"{_name(path)}: text has a lone surrogate or is not valid UTF-8")
     elif isinstance(value, float):
         if math.isnan(value):
             raise InvalidRequestError(f"{_name(path)}: NaN is not a valid number")
     elif isinstance(value, dict | list):
-        if len(path) >= _DEEPEST:
-            raise InvalidRequestError(f"{_name(path[:1])}: nested more than {_DEEPEST} deep")
+        if len(path) >= deepest:
+            raise _too_deep(f"{_name(path[:1])}:")
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            check_values(key, path)
-            check_values(item, (*path, key))
+            if isinstance(key, str):
+                _check_value(key, path, deepest, inner)
+                if isinstance(item, str) and key.lower() in _HOLDING_JSON:
+                    inner.append(item)
+            _check_value(item, (*path, key), deepest, inner)
+
+
+def _too_deep(subject: str) -> InvalidRequestError:
+    limit = limits.JSON_DEPTH
+    return InvalidRequestError(f"{subject} nested more than {limit.value()} deep; {limit.advice}")
 
 
 def _name(path: tuple[str | int, ...]) -> str:

@@ -3,12 +3,14 @@
 import base64
 import os
 import re
+import string
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from ollama_native.errors import InvalidRequestError
 
 _DATA_URL = re.compile("data:[^,]{0,100};base64,", re.IGNORECASE)
+_SPACES = string.whitespace.encode()
 _URL = re.compile(r"[a-z]{2,10}://", re.IGNORECASE)
 # With a dot it is no base64, so it was meant as a path.
 _HAS_SUFFIX = re.compile(r"\.\w{3,4}\Z")
@@ -46,7 +48,8 @@ def image_bytes(text: str, field: str) -> bytes:
         raise InvalidRequestError(f"{field}: image URLs are not fetched; send the image itself, in base64")
     prefix = _DATA_URL.match(text)
     try:
-        return base64.b64decode("".join(text[prefix.end() if prefix else 0 :].split()), validate=True)
+        digits = text[prefix.end() if prefix else 0 :].encode("ascii").translate(None, _SPACES)
+        return base64.b64decode(digits, validate=True)
     except ValueError:
         raise InvalidRequestError(f"{field}: illegal base64 data") from None
 

@@ -26,6 +26,10 @@ class Format(ABC):
     def whole(self, events: Sequence[Event]) -> Json:
         """The unstreamed reply. A call that only loads or unloads has no events."""
 
+    def lazily(self, events: Sequence[Event]) -> Json:
+        """`whole`, but a long list at its top may be an iterator, whose items are made as they are written."""
+        return self.whole(events)
+
     def chunks(self, event: Event) -> list[Json]:
         """What a stream says of one event."""
         return [self.whole([event])]
@@ -87,10 +91,15 @@ class ChatFormat(_TextFormat):
 
 class EmbedFormat(Format):
     def whole(self, events: Sequence[Event]) -> Json:
+        reply = self.lazily(events)
+        return reply | {"embeddings": list(reply["embeddings"])}
+
+    def lazily(self, events: Sequence[Event]) -> Json:
         if not events:
             return {"model": self._call.model, "embeddings": []}
         embedded = only(Embedded, events)
-        return {"model": self._call.model, "embeddings": embedded.vectors.tolist(), **self._metrics(embedded)}
+        vectors = (row.tolist() for row in embedded.vectors)
+        return {"model": self._call.model, "embeddings": vectors, **self._metrics(embedded)}
 
 
 class OneEmbeddingFormat(Format):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ollama_native import limits
 from ollama_native.chat.gotemplate import faults, functions
-from ollama_native.chat.gotemplate.faults import Output, TemplateError
+from ollama_native.chat.gotemplate.faults import Budget, Output, TemplateError
 from ollama_native.chat.gotemplate.nodes import (
     Block,
     Body,
@@ -28,12 +28,12 @@ from ollama_native.chat.gotemplate.values import entries, is_integer, member, ty
 class Evaluator:
     """The state of one rendering. Successive calls of `run` share its output and its limits."""
 
-    def __init__(self, bodies: Mapping[str, Body]) -> None:
+    def __init__(self, bodies: Mapping[str, Body], budget: Budget) -> None:
         self.output = Output()
         self.line = 1
         self._bodies = bodies
         self._scopes: list[dict[str, object]] = []
-        self._steps_left = self._most_steps = limits.TEMPLATE_STEPS.value()
+        self._spend = budget.spend
         self._deepest = limits.TEMPLATE_DEPTH.value()
         self._depth = 0
 
@@ -127,6 +127,7 @@ class Evaluator:
                 value = self._operand(operand.base, dot)
                 if value is None:
                     return None
+                self._spend(len(operand.names) - 1)
                 for name in operand.names:
                     value = member(value, name)
                 return value
@@ -161,14 +162,6 @@ class Evaluator:
             if name in scope:
                 return scope
         raise TemplateError(f"undefined variable {quote(name)}")
-
-    def _spend(self, steps: int) -> None:
-        self._steps_left -= steps
-        if self._steps_left < 0:
-            raise TemplateError(
-                f"still running after {self._most_steps:,} steps; look for a loop that runs too long; "
-                f"{limits.TEMPLATE_STEPS.advice}"
-            )
 
 
 def _elements(value: object, variables: int) -> Iterable[tuple[object, object]]:

@@ -1,5 +1,9 @@
 """How a template fails, and the limits that stop one that would never finish."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from ollama_native import limits
 
 CHARACTERS_PER_STEP = 128
@@ -18,8 +22,40 @@ class TemplateError(Exception):
         self.line = line
 
 
+class Budget:
+    """The steps that one rendering has left."""
+
+    def __init__(self) -> None:
+        self._left = self._most = limits.TEMPLATE_STEPS.value()
+
+    def spend(self, steps: int) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise TemplateError(
+                f"still running after {self._most:,} steps; look for a loop that runs too long; "
+                f"{limits.TEMPLATE_STEPS.advice}"
+            )
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _BUDGET.set(self)
+        try:
+            yield
+        finally:
+            _BUDGET.reset(token)
+
+
+_BUDGET: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+def spend(steps: int) -> None:
+    """For work inside a function or a method, which may be far more than its result shows. Free outside a rendering."""
+    if budget := _BUDGET.get():
+        budget.spend(steps)
+
+
 class Output:
-    """Text being built, which refuses to grow without bound."""
+    """Text being built, which refuses to grow without bound. Each write is a step."""
 
     def __init__(self) -> None:
         self._parts: list[str] = []
@@ -32,7 +68,9 @@ class Output:
             self._most = limits.TEMPLATE_OUTPUT.value()
             if self._characters > self._most:
                 raise TemplateError(f"the text grew past {self._most:,} characters; {limits.TEMPLATE_OUTPUT.advice}")
-        self._parts.append(text)
+        if text:
+            spend(1 + len(text) // CHARACTERS_PER_STEP)
+            self._parts.append(text)
 
     def text(self) -> str:
         return "".join(self._parts)

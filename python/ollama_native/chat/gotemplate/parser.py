@@ -47,7 +47,8 @@ class _Parser:
         self._tokens = tokens
         self._position = 0
         self._bodies: dict[str, Body] = {}
-        self._variables = {"$"}
+        self._scopes = [{"$"}]
+        """The variables that each open block has declared."""
         self._in_range = False
         self._depth = 0
 
@@ -101,7 +102,7 @@ class _Parser:
         return self._pipeline("command", "}}")
 
     def _block(self, keyword: Literal["if", "with", "range"], line: int) -> Block:
-        with self._nested(self._variables.copy()):
+        with self._nested([*self._scopes, set()]):
             pipeline = self._pipeline(keyword, "}}")
             in_range, self._in_range = self._in_range, self._in_range or keyword == "range"
             body, ending = self._body()
@@ -117,7 +118,7 @@ class _Parser:
             return Block(line, keyword, pipeline, body, otherwise)
 
     def _definition(self, name: str, keyword: str, line: int) -> None:
-        with self._nested({"$"}):
+        with self._nested([{"$"}]):
             self._in_range = False
             body, ending = self._body()
             self._end(ending, keyword, line)
@@ -155,7 +156,7 @@ class _Parser:
         while variable := self._accept("variable"):
             names.append(variable.text)
             if operator := self._accept(":=") or self._accept("="):
-                self._variables.update(names)
+                self._scopes[-1].update(names)
                 return tuple(names), operator.kind == "="
             if not self._accept(","):
                 break
@@ -195,11 +196,11 @@ class _Parser:
             case "number":
                 return Constant(read_number(token.text))
             case "variable":
-                if token.text not in self._variables:
+                if not any(token.text in scope for scope in self._scopes):
                     raise TemplateError(f"undefined variable {quote(token.text)}")
                 return Variable(token.text)
             case "(":
-                with self._nested(self._variables):
+                with self._nested(self._scopes):
                     return self._pipeline("parenthesized pipeline", ")")
             case "word" if token.text == ".":
                 return Dot()
@@ -212,16 +213,16 @@ class _Parser:
         raise _unexpected(token, context)
 
     @contextmanager
-    def _nested(self, variables: set[str]) -> Iterator[None]:
+    def _nested(self, scopes: list[set[str]]) -> Iterator[None]:
         if self._depth >= (most := limits.TEMPLATE_DEPTH.value()):
             raise TemplateError(
                 f"blocks or parentheses are nested more than {most} deep; {limits.TEMPLATE_DEPTH.advice}"
             )
-        outer = self._variables, self._in_range, self._depth
-        self._variables = variables
+        outer = self._scopes, self._in_range, self._depth
+        self._scopes = scopes
         self._depth += 1
         yield
-        self._variables, self._in_range, self._depth = outer
+        self._scopes, self._in_range, self._depth = outer
 
     def _peek(self) -> Token:
         return self._tokens[self._position]

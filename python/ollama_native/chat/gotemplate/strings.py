@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from ollama_native.chat.gotemplate.faults import spend
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPES = {"\a": r"\a", "\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\v": r"\v", "\\": r"\\"}
 
@@ -39,7 +41,9 @@ def from_code_point(code: int) -> str:
 
 def escape_each(text: str, escape: Callable[[str], str]) -> str:
     # Asking once for each distinct character keeps a long text from costing a Python call for every one.
-    return text.translate({ord(character): escape(character) for character in set(text)})
+    distinct = set(text)
+    spend((len(distinct) + len(text) // 4) // 8)
+    return text.translate({ord(character): escape(character) for character in distinct})
 
 
 def quote(text: str, mark: str = '"', ascii_only: bool = False) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from ollama_native import limits
 from ollama_native.chat.gotemplate.evaluator import Evaluator
-from ollama_native.chat.gotemplate.faults import TemplateError
+from ollama_native.chat.gotemplate.faults import Budget, TemplateError
 from ollama_native.chat.gotemplate.nodes import Body, Fields, walk
 from ollama_native.chat.gotemplate.parser import MAIN, parse
 from ollama_native.chat.gotemplate.strings import to_unicode
@@ -19,6 +20,7 @@ class Template:
     """
 
     def __init__(self, source: str) -> None:
+        limits.TEMPLATE_SIZE.check(len(source), "the template")
         try:
             self._bodies = parse(to_unicode(source))
             nodes = (node for body in self._bodies.values() for node in walk(body))
@@ -43,10 +45,12 @@ class Template:
 
     def render_parts(self, parts: Iterable[tuple[Body, object]]) -> str:
         """Renders each tree with its data in turn, with this template's definitions and one set of limits."""
-        evaluator = Evaluator(self._bodies)
+        budget = Budget()
+        evaluator = Evaluator(self._bodies, budget)
         try:
-            for body, data in parts:
-                evaluator.run(body, data)
+            with budget.in_force():
+                for body, data in parts:
+                    evaluator.run(body, data)
         except TemplateError as error:
             raise _refusal(error.cause, evaluator.line) from None
         except RecursionError:

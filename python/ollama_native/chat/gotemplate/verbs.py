@@ -38,7 +38,7 @@ def format_string(text: str, spec: Spec) -> str | None:
         return spec.pad(_hex_dump(to_bytes(text)[: spec.precision], spec))
     text = text[: spec.precision]
     if spec.verb == "q" or spec.go_syntax:
-        if "#" in spec.flags and all(map(_fits_backquotes, text)):
+        if "#" in spec.flags and all(map(_fits_backquotes, set(text))):
             return spec.pad(f"`{text}`")
         return spec.pad(quote(text, ascii_only="+" in spec.flags))
     return spec.pad(text) if spec.verb in "vs" else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 
+from ollama_native import limits
 from ollama_native.engine.grammar.faults import GrammarError, RefusalError
 from ollama_native.engine.grammar.matcher import Matcher
 from ollama_native.engine.grammar.source import grammar_source
@@ -54,11 +55,12 @@ class Grammars:
         vocabulary = self._vocabulary()
         source = grammar_source(rule, vocabulary, finite)
         # llguidance's defaults suit one schema, and not a hundred whose names are matched by character.
-        limits = LLParserLimits(
-            initial_lexer_fuel=10**7, step_lexer_fuel=2 * 10**6, step_max_items=2 * 10**6, verbose_errors=False
+        fuel = limits.GRAMMAR_FUEL.value()
+        allowed = LLParserLimits(
+            initial_lexer_fuel=fuel, step_lexer_fuel=fuel // 5, step_max_items=fuel // 5, verbose_errors=False
         )
         try:
-            matcher = Matcher(LLMatcher(vocabulary.native, source, log_level=0, limits=limits), vocabulary)
+            matcher = Matcher(LLMatcher(vocabulary.native, source, log_level=0, limits=allowed), vocabulary)
             # Some faults only show here.
             matcher.mask()
         except GrammarError as error:

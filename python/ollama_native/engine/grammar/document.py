@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
+from ollama_native import limits
 from ollama_native.engine.grammar.faults import RefusalError
 
 Schema: TypeAlias = dict[str, Any] | bool
 
-_MOST_STEPS = 200_000
 _TYPE_NAMES: dict[type, str] = {str: "string", list: "array", dict: "object"}
 
 
@@ -17,12 +17,16 @@ class Document:
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._root = root
         self._steps = 0
+        self._most_steps = limits.GRAMMAR_STEPS.value()
 
     def spend(self, steps: int = 1) -> None:
         """References and unions can make the work on a small schema grow without bound."""
         self._steps += steps
-        if self._steps > _MOST_STEPS:
-            raise RefusalError("it is too large or too intricate; split it, or simplify its unions")
+        if self._steps > self._most_steps:
+            raise RefusalError(
+                f"it is too large or too intricate for {self._most_steps:,} steps; split it, or simplify its unions; "
+                f"{limits.GRAMMAR_STEPS.advice}"
+            )
 
     def resolve(self, reference: object, where: str) -> Any:
         if not isinstance(reference, str) or not reference.startswith("#"):

@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ollama_native import limits
 from ollama_native.engine.grammar.bounds import narrow_bounds
 from ollama_native.engine.grammar.document import Document, Schema, constants
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.listing import listed_values
 from ollama_native.engine.grammar.strings import is_decimal_text, narrow_strings
 from ollama_native.engine.grammar.unions import are_exclusive
-
-_DEEPEST = 120
-"""Counted through references. llguidance recurses on the native stack, whose overflow ends the process."""
 
 _LARGEST_COUNT = 2**31 - 1
 _MOST_KEYS = 10_000
@@ -74,6 +72,7 @@ class _Rewriter:
         self.definitions: dict[str, Schema] = {}
         self.mixes_keys = False
         self._document = document
+        self._deepest = limits.SCHEMA_DEPTH.value()
         self._references: dict[tuple[str, bool, tuple[str, ...]], str] = {}
 
     def rewrite(self, schema: object, place: _Place) -> Schema:
@@ -82,8 +81,9 @@ class _Rewriter:
             return schema
         if not isinstance(schema, dict):
             raise RefusalError(f"a schema must be an object, true or false, not {schema!r:.60}", place.where)
-        if place.depth > _DEEPEST:
-            raise RefusalError(f"it is nested more than {_DEEPEST} deep, counting references", place.where)
+        if place.depth > self._deepest:
+            reason = f"it is nested more than {self._deepest} deep, counting references; {limits.SCHEMA_DEPTH.advice}"
+            raise RefusalError(reason, place.where)
         # zod writes an optional field as a union with this.
         if schema.get("not") in ({}, True):
             return False

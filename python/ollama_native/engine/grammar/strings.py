@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ollama_native import limits
 from ollama_native.engine.grammar.document import constants, declared_types
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.formats import FORMATS
@@ -9,14 +10,13 @@ from ollama_native.engine.grammar.regex import in_rust_syntax, longest_demand
 
 LONGEST_DEMAND = 200_000
 """In characters. llguidance works out all that is forced at once, and cannot be interrupted."""
-_LONGEST_PATTERN = 4096
-"""Compiling takes time that grows with the square of the length, and cannot be interrupted."""
 _ANNOTATIONS = ("", "binary", "password", "path", "file-path", "directory-path")
 
 
 def check_length(pattern: str, where: str = "#", subject: str = "JSON schema") -> None:
-    if len(pattern) > _LONGEST_PATTERN:
-        raise RefusalError(f"a pattern has {len(pattern)} characters; the limit is {_LONGEST_PATTERN}", where, subject)
+    if pattern and len(pattern) > (most := limits.PATTERN_LENGTH.value()):
+        reason = f"a pattern has {len(pattern)} characters; the limit is {most}; {limits.PATTERN_LENGTH.advice}"
+        raise RefusalError(reason, where, subject)
     if longest_demand(pattern) > LONGEST_DEMAND:
         raise RefusalError(f"a pattern demands over {LONGEST_DEMAND} characters; lower its counts", where, subject)
 

@@ -41,14 +41,18 @@ class _EmbeddingsFormat(Format):
         self._packed = request.encoding_format == "base64"
 
     def whole(self, events: Sequence[Event]) -> Json:
+        reply = self.lazily(events)
+        return reply | {"data": list(reply["data"])}
+
+    def lazily(self, events: Sequence[Event]) -> Json:
         embedded = only(Embedded, events)
-        vectors = [
+        vectors = (
             base64.b64encode(row.astype("<f4").tobytes()).decode() if self._packed else row.tolist()
             for row in embedded.vectors
-        ]
+        )
         return {
             "object": "list",
-            "data": [{"object": "embedding", "embedding": vector, "index": i} for i, vector in enumerate(vectors)],
+            "data": ({"object": "embedding", "embedding": vector, "index": i} for i, vector in enumerate(vectors)),
             "model": self._call.model,
             "usage": input_usage(embedded),
         }

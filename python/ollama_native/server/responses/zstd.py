@@ -1,8 +1,7 @@
 """Request bodies that are compressed with Zstandard, as Codex can send them."""
 
-from ollama_native import settings
+from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
-from ollama_native.server.endpoint import TooLargeError
 
 MAGIC = b"\x28\xb5\x2f\xfd"
 """Opens every frame, and no JSON."""
@@ -14,7 +13,7 @@ def unpack(body: bytes) -> bytes:
     """Step by step, since a frame need not state its size, and a few kilobytes can stand for gigabytes."""
     import zstandard
 
-    limit = settings.max_body_bytes()
+    limit = limits.BODY.value()
     unpacked = bytearray()
     try:
         with zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True) as reader:
@@ -23,5 +22,5 @@ def unpack(body: bytes) -> bytes:
     except zstandard.ZstdError as error:
         raise InvalidRequestError(f"the request body is not valid zstd: {error}") from None
     if len(unpacked) > limit:
-        raise TooLargeError(f"the request body unpacks to over {limit} bytes; OLLAMA_NATIVE_MAX_BODY sets that limit")
+        raise limits.TooLargeError(f"the request body unpacks to over {limit} bytes; {limits.BODY.advice}")
     return bytes(unpacked)

@@ -1,0 +1,43 @@
+"""Measures the text in a request, so that one with too much is refused before anything copies or tokenises it."""
+
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+
+from ollama_native import limits
+
+_SLICE = 2**16
+
+
+def check_text(value: object, subject: str = "the request", copies: int = 1) -> None:
+    """Raises `TooLargeError` if the strings in `value`, read `copies` times, are more than a prompt may hold."""
+    most = limits.PROMPT.value()
+    if _text_bytes(value, most // copies) > most // copies:
+        raise limits.TooLargeError(
+            f"{subject} has over {most:,} bytes of text{f' in its {copies} copies' if copies > 1 else ''}; "
+            f"shorten it; {limits.PROMPT.advice}"
+        )
+
+
+def _text_bytes(value: object, enough: int) -> int:
+    """As UTF-8. Counting stops once it is past `enough`."""
+    size, pending = 0, [value]
+    entered: set[int] = set()  # A caller in this process can pass a dictionary that holds itself.
+    while pending and size <= enough:
+        item = pending.pop()
+        if isinstance(item, str):
+            size += len(item) if item.isascii() or len(item) > enough else _encoded_bytes(item)
+        elif item and id(item) not in entered:
+            if isinstance(item, list | tuple):
+                pending += item
+            elif isinstance(item, dict | Mapping):
+                pending += [*item, *item.values()]
+            elif is_dataclass(item):
+                pending += vars(item).values()
+            else:
+                continue
+            entered.add(id(item))
+    return size
+
+
+def _encoded_bytes(text: str) -> int:
+    return sum(len(text[at : at + _SLICE].encode(errors="replace")) for at in range(0, len(text), _SLICE))
