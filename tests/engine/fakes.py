@@ -1,13 +1,17 @@
 """A cache with real cells and no model, which objects to what would corrupt the native one."""
 
+import threading
 import weakref
 from dataclasses import dataclass
 
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.checkpoints import Checkpoints
-from ollama_native.engine.images import STILL
+from ollama_native.engine.images import STILL, Image, Tile, row_tokens
 from ollama_native.engine.scheduler import Scheduler
 from ollama_native.engine.sequence import Sequence
+
+BLOCK = 8
+OPEN, BETWEEN, CLOSE = 101, 102, 103
 
 
 @dataclass(eq=False)
@@ -38,6 +42,14 @@ def positions(tokens):
         places.append(places[-1] if goes_on else position)
         position += token != STILL
     return places
+
+
+def image(key, rows=12, tiles=1, *, both_ways=False):
+    tokens, placed = [OPEN], []
+    for number in range(tiles):
+        placed.append(Tile(len(tokens), len(tokens) + rows, both_ways))
+        tokens += [*row_tokens(100 * key + number + 1, rows, positions=1 + rows // 4), BETWEEN]
+    return Image([*tokens[:-1], CLOSE], placed, list)
 
 
 class FakeMemory:
@@ -96,6 +108,69 @@ class FakeMemory:
         for cell in self.cells:
             if source in cell.owners:
                 cell.owners.add(target)
+
+
+class Disk:
+    def __init__(self):
+        self.blocks, self.offers, self.full = {}, 0, False
+        self.first_slow = 0
+        self.flowing = threading.Event()
+        self.flowing.set()
+
+    def has(self, chain, index):
+        return chain[index] in self.blocks
+
+    def states(self):
+        """Their lengths."""
+        return sorted(len(state) - 5 for state in self.blocks.values() if state.startswith(b"state"))
+
+    def read(self, chain, index):
+        if index >= self.first_slow:
+            self.flowing.wait()
+        return self.blocks.get(chain[index])
+
+    def discard(self, chain, index):
+        del self.blocks[chain[index]]
+
+    def use(self, chain):
+        if not self.first_slow:
+            self.flowing.wait()
+        return [index for index, name in enumerate(chain) if name not in self.blocks]
+
+    def write(self, chain, index, state):
+        self.offers += 1
+        if not self.full:
+            self.blocks[chain[index]] = state
+        return not self.full
+
+
+class SavedCells:
+    """A block's state is every token up to its end, so that one restored after another prefix is noticed."""
+
+    memory: FakeMemory
+
+    def export_cells(self, sequence, start, stop):
+        assert stop - start == BLOCK
+        return bytes(self.memory.held(sequence)[:stop])
+
+    def import_cells(self, sequence, state, stop):
+        held = self.memory.held(sequence)
+        if state == b"foreign" or len(self.memory.cells) + BLOCK > self.memory.n_ctx:
+            return False
+        assert len(state) - BLOCK <= len(held) < stop <= len(state)
+        assert list(state[: len(held)]) == held
+        self.memory.cells += [Cell(state[position], position, {sequence}) for position in range(len(held), stop)]
+        if self.memory.recurrent:
+            self.memory.staged.setdefault(sequence, len(held))
+        return True
+
+    def import_state(self, sequence, state, length):
+        if state == b"foreign":
+            self.memory.remove(sequence)
+            return False
+        assert (state, length) == (b"state" + bytes(self.memory.held(sequence)), len(state) - 5)
+        del self.memory.staged[sequence]
+        return True
 
 
 class Rig:

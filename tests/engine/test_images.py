@@ -4,19 +4,8 @@ import random
 
 import pytest
 
-from ollama_native.engine.images import Image, Tile, row_tokens
 from ollama_native.engine.sequence import Sequence
-from tests.engine.fakes import Rig
-
-OPEN, BETWEEN, CLOSE = 101, 102, 103
-
-
-def image(key, rows=12, tiles=1, *, both_ways=False):
-    tokens, placed = [OPEN], []
-    for number in range(tiles):
-        placed.append(Tile(len(tokens), len(tokens) + rows, both_ways))
-        tokens += [*row_tokens(100 * key + number + 1, rows, positions=1 + rows // 4), BETWEEN]
-    return Image([*tokens[:-1], CLOSE], placed, list)
+from tests.engine.fakes import Rig, image
 
 
 def test_an_image_is_found_each_time_and_with_what_is_left_of_its_wrapping():

@@ -9,50 +9,13 @@ from ollama_native.engine.saved import restoring, saving
 from ollama_native.engine.saved.blocks import Blocks
 from ollama_native.engine.scheduler import Scheduler
 from ollama_native.engine.sequence import SameBatch
-from tests.engine.fakes import Cell, Rig
+from tests.engine.fakes import BLOCK, Disk, Rig, SavedCells
 from tests.processes import PATIENCE_S, wait_until
 
-BLOCK = 8
 PROMPT = list(range(1, 44))
 
 
-class Disk:
-    def __init__(self):
-        self.blocks, self.offers, self.full = {}, 0, False
-        self.first_slow = 0
-        self.flowing = threading.Event()
-        self.flowing.set()
-
-    def has(self, chain, index):
-        return chain[index] in self.blocks
-
-    def states(self):
-        """Their lengths."""
-        return sorted(len(state) - 5 for state in self.blocks.values() if state.startswith(b"state"))
-
-    def read(self, chain, index):
-        if index >= self.first_slow:
-            self.flowing.wait()
-        return self.blocks.get(chain[index])
-
-    def discard(self, chain, index):
-        del self.blocks[chain[index]]
-
-    def use(self, chain):
-        if not self.first_slow:
-            self.flowing.wait()
-        return [index for index, name in enumerate(chain) if name not in self.blocks]
-
-    def write(self, chain, index, state):
-        self.offers += 1
-        if not self.full:
-            self.blocks[chain[index]] = state
-        return not self.full
-
-
-class SavingRig(Rig):
-    """A block's state is every token up to its end, so that one restored after another prefix is noticed."""
-
+class SavingRig(Rig, SavedCells):
     may_wait = True
 
     def __init__(self, disk, **sizes):
@@ -60,29 +23,6 @@ class SavingRig(Rig):
         blocks = Blocks(self, disk, b"key", BLOCK, self.memory.recurrent)
         self.saver = saving.Saver(blocks, self.cache)
         self.scheduler = Scheduler(self.cache, self.num_batch, restoring.Restorer(blocks, self.cache, self.saver))
-
-    def export_cells(self, sequence, start, stop):
-        assert stop - start == BLOCK
-        return bytes(self.memory.held(sequence)[:stop])
-
-    def import_cells(self, sequence, state, stop):
-        held = self.memory.held(sequence)
-        if state == b"foreign" or len(self.memory.cells) + BLOCK > self.memory.n_ctx:
-            return False
-        assert len(state) - BLOCK <= len(held) < stop <= len(state)
-        assert list(state[: len(held)]) == held
-        self.memory.cells += [Cell(state[position], position, {sequence}) for position in range(len(held), stop)]
-        if self.memory.recurrent:
-            self.memory.staged.setdefault(sequence, len(held))
-        return True
-
-    def import_state(self, sequence, state, length):
-        if state == b"foreign":
-            self.memory.remove(sequence)
-            return False
-        assert (state, length) == (b"state" + bytes(self.memory.held(sequence)), len(state) - 5)
-        del self.memory.staged[sequence]
-        return True
 
     def step(self, **arguments):
         self.saver.advance()
