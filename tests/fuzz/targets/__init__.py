@@ -1,0 +1,1 @@
+"""One module for each target. `draw(chance)` makes an input, and `check(input)` names its outcome or raises."""
