@@ -8,10 +8,11 @@ from contextlib import closing
 
 from ollama_native.cli.preferences import Preferences
 from ollama_native.cli.spinner import Spinner
-from ollama_native.cli.terminal import can_draw, harmless, print_model_text, print_note
+from ollama_native.cli.terminal import can_draw, print_model_text, print_note
 from ollama_native.cli.wrapping import Wrapper
 from ollama_native.client.transport import Json
 from ollama_native.errors import NetworkError
+from ollama_native.printable import harmless
 from ollama_native.wire import units
 
 _NARROWEST_WRAP = 10

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ollama_native.cli.connection import Connection
-from ollama_native.cli.terminal import harmless
 from ollama_native.client.transport import Json
+from ollama_native.printable import harmless
 from ollama_native.wire import units
 
 _FOREVER_S = 20 * 365 * 86400

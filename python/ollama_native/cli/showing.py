@@ -6,8 +6,9 @@ from typing import Any
 
 from ollama_native.cli.connection import Connection
 from ollama_native.cli.listing import aligned
-from ollama_native.cli.terminal import harmless, print_model_text
+from ollama_native.cli.terminal import print_model_text
 from ollama_native.client.transport import Json
+from ollama_native.printable import harmless
 from ollama_native.wire import units
 
 _Rows = Sequence[Sequence[str]]

@@ -4,17 +4,7 @@ import os
 import sys
 from typing import TextIO
 
-# A terminal obeys these, up to setting the clipboard. Without its ESC a sequence is plain text, however the stream
-# was cut. C0 codes have pictures; the carriage return is dropped because replies often pair it with a line feed.
-_HARMLESS = {
-    **{code: chr(0x2400 + code) for code in range(0x20) if chr(code) not in "\n\t"},
-    **dict.fromkeys(range(0x7F, 0xA0), "\N{REPLACEMENT CHARACTER}"),
-    ord("\r"): "",
-}
-
-
-def harmless(text: str) -> str:
-    return text.translate(_HARMLESS)
+from ollama_native.printable import harmless, one_line
 
 
 def can_draw(stream: TextIO) -> bool:
@@ -28,11 +18,11 @@ def print_model_text(text: str, end: str = "\n") -> None:
 
 
 def print_note(message: str) -> None:
-    print("Note:", _one_line(message), file=sys.stderr)
+    print("Note:", one_line(message), file=sys.stderr)
 
 
 def print_error(error: Exception) -> None:
-    print("Error:", _one_line(reason(error)), file=sys.stderr)
+    print("Error:", one_line(reason(error)), file=sys.stderr)
 
 
 def reason(error: Exception) -> str:
@@ -42,8 +32,3 @@ def reason(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     # A `ResponseError` would add its HTTP status.
     return str(getattr(error, "error", error))
-
-
-def _one_line(message: str) -> str:
-    # Messages quote model files and servers.
-    return harmless(" ".join(line.strip() for line in message.splitlines()))
