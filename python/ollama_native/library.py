@@ -31,7 +31,7 @@ from ollama_native.runtime.reviving import Reviving
 from ollama_native.runtime.worker import Worker, load_here
 from ollama_native.store.locating import locate
 from ollama_native.store.store import Store
-from ollama_native.streams import drain, events
+from ollama_native.streams import drain, events, submit
 from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.images import read_images
 from ollama_native.wire.messages import assistant_message, read_message
@@ -98,7 +98,9 @@ class Model:
             self._preset = replace(spec.preset, options={**spec.preset.options, **checked})
             load_options = LoadOptions.of(self._preset.options)
             spec = with_draft(spec, load_options, find)
-        self._host: Host = Reviving(spec.name, partial(Worker, spec, load_options)) if isolate else load_here(spec, load_options)
+        self._host: Host = (
+            Reviving(spec.name, partial(Worker, spec, load_options)) if isolate else load_here(spec, load_options)
+        )
         self._info: ModelInfo = self._ask(Question("info"))
 
     @property
@@ -142,7 +144,7 @@ class Model:
             queues: list[SimpleQueue[Event]] = []
             for text in _strings("prompt", prompt):
                 queues.append(SimpleQueue())
-                cancels.callback(self._host.submit(replace(request, prompt=text), queues[-1].put))
+                cancels.callback(submit(self._host, replace(request, prompt=text), queues[-1].put))
             return [_collect(drain(queue)) for queue in queues]
 
     @overload
