@@ -52,6 +52,10 @@ class Limit:
 
 BODY = Limit("OLLAMA_NATIVE_MAX_BODY", 32 * _MIB, "bytes")
 """Of a request over HTTP, also once it is unpacked."""
+BODIES = Limit("OLLAMA_NATIVE_MAX_BODIES", 1024 * _MIB, "bytes")
+"""Of all the requests that a server is reading or answering."""
+HEADERS = Limit("OLLAMA_NATIVE_MAX_HEADERS", _MIB, "bytes")
+"""Go's default. It is checked after each read from the socket, so one that is a little over may pass."""
 JSON_DEPTH = Limit("OLLAMA_NATIVE_MAX_JSON_DEPTH", 100, "levels", ceiling=200)
 JSON_VALUES = Limit("OLLAMA_NATIVE_MAX_JSON_VALUES", 500_000, "keys and values")
 """Three bytes of a body can stand for a hundred in memory."""

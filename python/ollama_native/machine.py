@@ -1,4 +1,4 @@
-"""The cores and memory that this process may really use, inside a container too."""
+"""The cores, memory and files that this process may really use, inside a container too."""
 
 import math
 import os
@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -80,6 +81,19 @@ def _left_in_groups(root: Path) -> Iterator[int]:
             stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
             held = ("anon", "shmem") if "anon" in stat else ("total_rss", "total_shmem")
             yield int(limit) - sum(int(stat.get(name, 0)) for name in held)
+
+
+def allow_many_files() -> None:
+    """Each client takes a descriptor, and a shell's usual limit of 256 or 1,024 is less than a busy server needs."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (hard, 10240):  # macOS refuses more than the second.
+            if 0 <= soft < wanted:
+                with suppress(ValueError, OSError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                    return
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

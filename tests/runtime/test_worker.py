@@ -5,20 +5,15 @@ import os
 import signal
 import threading
 from contextlib import closing
-from queue import Queue
 
 import psutil
 import pytest
 
 from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, NotEnoughMemoryError
-from ollama_native.estimate import Estimate
 from ollama_native.events import Failed, Text
-from ollama_native.options import LoadOptions
 from ollama_native.request import Request
 from ollama_native.runtime import spawning
-from ollama_native.runtime.channel import is_last
 from ollama_native.runtime.durations import load_timeout_s
-from ollama_native.runtime.worker import Worker
 from tests.processes import PATIENCE_S, has_ended, python, wait_until
 from tests.runtime.fakes import DONE
 from tests.runtime.workers import PARENT, ask, finish, posix_only, start, submit
@@ -40,12 +35,21 @@ def test_gathered_events_arrive_though_none_follows_them(worker):
     assert [events.get(timeout=PATIENCE_S).text for _ in range(3)] == ["a", "b", "c"]
 
 
-def test_an_unstreamed_request_sends_nothing_before_its_end(worker):
+def test_an_unstreamed_request_does_not_send_each_event(worker):
     events, cancel = submit(worker, "endless", stream=False)
     ask(worker, "a")
     cancel()
     ask(worker, "a")
     assert events.empty()
+
+
+def test_a_long_unstreamed_reply_is_sent_in_parts(worker, monkeypatch):
+    sizes, deliver = [], worker._process._deliver
+    monkeypatch.setattr(
+        worker._process, "_deliver", lambda job, events: (sizes.append(len(events)), deliver(job, events))
+    )
+    assert len(ask(worker, "a " * 1000, stream=False)) == 1001
+    assert max(sizes) == 256
 
 
 def test_messages_larger_than_a_pipe_cross_both_ways_at_once(worker):

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -16,10 +17,13 @@ from typing import Any, NoReturn
 
 from ollama_native.errors import Error
 from ollama_native.events import Cancel, Failed, Watchable
+from ollama_native.printable import guard_log, harmless
 from ollama_native.runtime import channel, spawning
 
 # Rendering and tokenising run on these threads, so that a slow request holds up neither cancels nor others.
 _PREPARING_THREADS = 32
+# The parent's event loop decodes each message in one go.
+_MOST_UNSENT = 256
 _TIDYING_S = 2.0
 # Each write wakes the server, for about 0.25 ms of a core that the model needs, and then its client. So the tokens
 # of a stream that outruns the eye travel together. A first token, a last one and a slower stream never wait.
@@ -133,7 +137,7 @@ class _Child:
             if channel.is_last(event):
                 self._jobs.pop(job.id, None)
                 self._flush(job)
-            elif job.stream and time.monotonic() - job.sent_at >= _GATHER_S:
+            elif len(job.unsent) >= _MOST_UNSENT or (job.stream and time.monotonic() - job.sent_at >= _GATHER_S):
                 self._flush(job)
             elif job.stream and not self._gathering.is_set():
                 self._gathering.set()
@@ -160,7 +164,7 @@ class _Child:
 
 def _failure(cause: BaseException) -> Failed:
     if not isinstance(cause, Error):
-        traceback.print_exception(cause)
+        print(harmless("".join(traceback.format_exception(cause))), end="", file=sys.stderr)
     return Failed(channel.as_error(cause))
 
 
@@ -200,6 +204,7 @@ def main(*, warm: bool = False) -> NoReturn:
     # Anything that a library prints must stay out of the channel.
     output = os.dup(1)
     os.dup2(2, 1)
+    guard_log()
     # A service manager sends this to all our processes at once, and the server needs us while it drains.
     signal.signal(signal.SIGTERM, lambda *_: None)
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()

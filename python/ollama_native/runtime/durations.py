@@ -33,6 +33,6 @@ def _duration_s(name: str, default_s: float) -> float:
     """A duration or seconds. Less than zero is for ever and, as in Ollama, anything unreadable is the default."""
     text = settings.text(name)
     try:
-        return keep_alive_s(text + "s" * text[-1:].isdigit())
+        return keep_alive_s(text + "s" * text[-1:].isdigit()) or 0.0
     except InvalidRequestError:
         return default_s

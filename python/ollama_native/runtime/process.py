@@ -19,6 +19,7 @@ from typing import IO, TYPE_CHECKING, Any, cast
 from ollama_native import settings
 from ollama_native.errors import ClosedError, Error, WorkerError
 from ollama_native.events import Cancel, Failed
+from ollama_native.printable import harmless
 from ollama_native.runtime import channel, spawning
 from ollama_native.runtime.durations import HANG_TIMEOUT, hang_timeout_s
 
@@ -139,7 +140,7 @@ class ChildProcess:
     def _listen(self, pipe: IO[bytes]) -> None:
         with pipe:
             while data := pipe.readline(_LINE_BYTES):
-                line = data.decode(errors="replace")
+                line = harmless(data.decode(errors="replace"))
                 if line.strip():
                     self._last_words.append(line.strip())
                 if settings.debug():

@@ -94,7 +94,7 @@ class Worker:
         return machine.private_memory(self.pid)
 
     def submit(self, request: AnyRequest, sink: Sink, *, stream: bool = True) -> Cancel:
-        """Never blocks. Without `stream`, the child keeps the events until the last, and so wakes us only once."""
+        """Never blocks. Without `stream`, the child sends the events in hundreds, and so seldom wakes us."""
         return self._process.submit(request, sink, stream=stream)
 
     def close(self) -> None:

@@ -13,10 +13,11 @@ from types import FrameType
 
 import uvicorn
 
-from ollama_native import __version__, limits, settings
+from ollama_native import __version__, limits, machine, settings
 from ollama_native.runtime.durations import drain_timeout_s
 from ollama_native.server import address
 from ollama_native.server.app import create_app
+from ollama_native.server.connection import Connection
 from ollama_native.server.guard import Guard
 from ollama_native.server.service import Service
 from ollama_native.server.stalls import end_stalled
@@ -31,6 +32,7 @@ _IDLE_CONNECTION_S = 3600
 def serve() -> None:
     """Serve the models of `OLLAMA_MODELS` at `OLLAMA_HOST` until SIGINT, or until it has drained after SIGTERM."""
     limits.check_variables()
+    machine.allow_many_files()
     with address.listen(*address.parse_host(settings.text("OLLAMA_HOST"))) as listener:
         asyncio.run(_serve(listener))
 
@@ -41,6 +43,7 @@ async def _serve(listener: socket.socket) -> None:
     app = Guard(create_app(service), check_host=ipaddress.ip_address(host).is_loopback, origins=settings.origins())
     config = uvicorn.Config(
         app,
+        http=Connection,
         lifespan="off",
         ws="none",
         log_level="info" if settings.debug() else "warning",
