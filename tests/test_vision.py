@@ -6,6 +6,7 @@ from queue import SimpleQueue
 
 import pytest
 
+from ollama_native import vision
 from ollama_native.engine import generator
 from ollama_native.engine.encoder import Encoder
 from ollama_native.errors import Error, InvalidRequestError
@@ -28,6 +29,7 @@ def turns(monkeypatch):
         return rows
 
     monkeypatch.setattr(generator, "turn_s", lambda **_: 0)
+    monkeypatch.setattr(vision, "_WAIT_S", 60)
     monkeypatch.setattr(Encoder, "_encode", recorded)
     return ends
 

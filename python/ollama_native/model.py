@@ -85,8 +85,7 @@ class LoadedModel:
                 engine: Engine[Any] = front.engine
                 return engine.submit(job)
         except Error as error:
-            # A copy, as the frames of the original would hold the weights for as long as the caller kept it.
-            sink(Failed(type(error)(*error.args)))
+            sink(Failed(_without_frames(error)))
         return _nothing
 
     def progress_mark(self) -> tuple[int, int] | None:
@@ -261,6 +260,13 @@ def _send_with_peak(sink: Sink, vram_bytes: int, event: Event) -> None:
     if isinstance(event, (Done, Embedded, Ranked)):
         event = replace(event, peak_memory=machine.peak_memory() + vram_bytes)
     sink(event)
+
+
+def _without_frames(error: Error) -> Error:
+    """They would hold the weights for as long as the caller kept it. Its constructor would word the message twice."""
+    copy = type(error).__new__(type(error), *error.args)
+    vars(copy).update(vars(error))
+    return copy
 
 
 def _wrong_kind(request: _Work, kind: str) -> Error:

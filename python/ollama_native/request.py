@@ -163,19 +163,20 @@ class ModelInfo:
 AnyRequest: TypeAlias = Request | EmbedRequest | RerankRequest | Question
 
 
-def check_size(request: AnyRequest, copies: int = 1) -> None:
-    """Raises `InvalidRequestError` if it is past one of the `limits`. Its prompt is to be read `copies` times."""
+def check_size(request: AnyRequest) -> None:
+    """Raises `InvalidRequestError` if it is past one of the `limits`."""
     if isinstance(request, EmbedRequest | RerankRequest):
         texts = request.texts if isinstance(request, EmbedRequest) else request.documents
         limits.INPUTS.check(len(texts))
         check_text([text for text in texts if len(text) > LONG_INPUT_CHARACTERS], "the request, in its long inputs,")
         if isinstance(request, RerankRequest):
+            # The model reads it before each document.
             check_text(request.query, "the query", copies=len(texts) or 1)
         return
     if isinstance(request, Request):
         limits.MESSAGES.check(len(messages := request.messages or ()))
         limits.IMAGES.check(len(request.images) + sum(len(message.images) for message in messages))
-    check_text(request, copies=copies)
+    check_text(request)
 
 
 def check_think(value: object) -> Think:

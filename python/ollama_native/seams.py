@@ -1,55 +1,59 @@
-"""Tokenises a long text in parts, which are cut where that changes no token.
+"""Tokenises a long text in parts that overlap, and joins them at a token on which they agree.
 
 Given a text whole, llama.cpp takes some tens of bytes of memory for each byte, and time that grows with the square of
-the number of special tokens. For many vocabularies it also recurses once for each character of a word, so that a long
-one overflows the stack.
+the number of special tokens. For many vocabularies it also recurses once for each character of a word, so that one of
+30,000 overflows a stack of 8 MiB.
 """
 
-import re
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
 
-PART_CHARACTERS = 4096
+PART_CHARACTERS = 8192
 
-# Longer than a special token, and than the longest word that WordPiece reads.
-_AROUND = 128
-_TRIES = 4
-# Backwards: a letter, and then what is no part of a word.
-_WORD_END = re.compile(r"\W[^\W\d_]")
+# The first is over twice as long as any special token. The next two find where a long number's groups of three begin.
+_OVERLAPS = (256, 257, 258, 2048)
 
 Encode = Callable[[str], list[int]]
 
 
 def encode_in_parts(text: str, encode: Encode) -> Iterator[list[int]]:
-    """Joined, they are `encode(text)`, unless thousands of characters pass without the end of a word.
+    """Joined, they are `encode(text)`, but a run of one character that is longer than any overlap may be cut apart."""
+    tokens, end = encode(text[:PART_CHARACTERS]), PART_CHARACTERS
+    while end < len(text):
+        settled, tokens, end = _seam(text, end, tokens, encode)
+        yield settled
+    yield tokens
 
-    Such a run may be spelled with other tokens than if it were read whole.
+
+def _seam(text: str, end: int, before: list[int], encode: Encode) -> tuple[list[int], list[int], int]:
+    """Takes tokens that reach to `end`. Returns those of them that stay, the next ones, and where those end.
+
+    Read alone, the overlap ends as the part before it does and starts as the next one does. A token that lies in both
+    of those stretches is untouched by either cut.
     """
-    start, lead, lead_tokens = 0, "", 0
-    while len(text) - start > PART_CHARACTERS:
-        cut, next_lead, next_tokens = _seam(text, start + PART_CHARACTERS, encode)
-        yield encode(lead + text[start:cut])[lead_tokens:]
-        start, lead, lead_tokens = cut, next_lead, next_tokens
-    yield encode(lead + text[start:])[lead_tokens:]
+    for size in _OVERLAPS:
+        start = end - size
+        overlap = encode(text[start:end])
+        if shared := _equal_count(reversed(before), reversed(overlap)):
+            after = encode(text[start : start + PART_CHARACTERS])
+            if (first := len(overlap) - shared) < _equal_count(overlap, after):
+                return before[:-shared], after[first:], start + PART_CHARACTERS
+    return before, _continued(text[end : end + PART_CHARACTERS], encode), end + PART_CHARACTERS
 
 
-def _seam(text: str, end: int, encode: Encode) -> tuple[int, str, int]:
-    """A place to cut that is not after `end`, a text to put before the next part, and the number of its tokens.
-
-    That lead makes the next part the middle of a text, where SentencePiece would put a space before a start.
-    """
-    backwards = text[end : end - PART_CHARACTERS + _AROUND : -1]
-    word_ends = islice((end - match.start() for match in _WORD_END.finditer(backwards)), _TRIES)
-    for cut in chain(word_ends, range(end, end - _TRIES, -1)):
-        if (count := _kept(lead := text[cut - _AROUND : cut], text[cut : cut + _AROUND], encode)) is not None:
-            return cut, lead, count
+def _continued(text: str, encode: Encode) -> list[int]:
+    """Without the space that SentencePiece puts before a text. A lead that merges with nothing takes it."""
     for lead in ("\n", "."):
-        if (count := _kept(lead, text[end : end + _AROUND], encode)) is not None:
-            return end, lead, count
-    return end, "", 0
+        alone, led = encode(lead), encode(lead + text)
+        if led[: len(alone)] == alone:
+            return led[len(alone) :]
+    return encode(text)
 
 
-def _kept(lead: str, following: str, encode: Encode) -> int | None:
-    """How many tokens `lead` has, if what follows leaves them as they are."""
-    alone = encode(lead)
-    return len(alone) if encode(lead + following)[: len(alone)] == alone else None
+def _equal_count(some: Iterable[int], others: Iterable[int]) -> int:
+    """Of the tokens with which both start."""
+    count = 0
+    for one, other in zip(some, others, strict=False):
+        if one != other:
+            break
+        count += 1
+    return count

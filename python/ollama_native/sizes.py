@@ -6,6 +6,7 @@ from dataclasses import is_dataclass
 from ollama_native import limits
 
 _SLICE = 2**16
+_SCALARS = (int, float, bytes)
 
 
 def check_text(value: object, subject: str = "the request", copies: int = 1) -> None:
@@ -26,7 +27,7 @@ def _text_bytes(value: object, enough: int) -> int:
         item = pending.pop()
         if isinstance(item, str):
             size += len(item) if item.isascii() or len(item) > enough else _encoded_bytes(item)
-        elif item and id(item) not in entered:
+        elif item and not isinstance(item, _SCALARS) and id(item) not in entered:
             if isinstance(item, list | tuple):
                 pending += item
             elif isinstance(item, dict | Mapping):

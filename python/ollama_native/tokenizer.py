@@ -9,7 +9,7 @@ from os.path import commonprefix
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
-from ollama_native.seams import PART_CHARACTERS, encode_in_parts
+from ollama_native.seams import encode_in_parts
 
 _LOOKS_SPECIAL = re.compile(rb"<\|\w+\|>")
 _MANY_TOKENS = 2**17
@@ -86,8 +86,6 @@ class Tokenizer:
                 raise InvalidRequestError(f"{name} {token} is not in this model's vocabulary of {self._size} tokens")
 
     def _encode(self, text: str, *, parse_special: bool) -> list[int]:
-        if len(text) <= PART_CHARACTERS:
-            return self._encode_part(text, parse_special=parse_special)
         tokens: list[int] = []
         for part in encode_in_parts(text, partial(self._encode_part, parse_special=parse_special)):
             tokens += part if len(tokens) < _MANY_TOKENS else map(self._ids.__getitem__, part)
@@ -151,7 +149,7 @@ def longest_of(texts: list[str], forks: int = _FORKS) -> str:
     """
     if len(texts) < 2 or not forks:
         return f"(?:{'|'.join(map(re.escape, sorted(texts, key=len, reverse=True)))})" if texts else ""
-    stem = commonprefix(texts)
+    stem = commonprefix(texts)  # noqa: RUF071, since these are no paths
     groups = groupby((text[len(stem) :] for text in texts), key=lambda rest: rest[:1])
     # The text that ends here sorts first, and is to be tried last.
     branches = [longest_of(list(group), forks - 1) for _, group in groups][::-1]

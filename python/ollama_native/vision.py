@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
     from ollama_native.pictures import Picture
 
 KNOWN_SIZES = 1024
+FRESH_BYTES = 2**25
+"""For the pixels of images that have been decoded to learn their size, and are yet to be encoded."""
+_MOST_FRESH = 64
 _KEY_BYTES = 16
+_WAIT_S = 0.02
 
 
 class Sight:
@@ -27,7 +32,10 @@ class Sight:
         self._blindness = blindness
         # A chat sends all of its images again with each turn, and they need not be decoded for that.
         self._sizes: dict[bytes, tuple[int, int]] = {}  # least recently used first
+        self._fresh: dict[bytes, Picture] = {}  # oldest first
         self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, "ollama-native-images")
+        self._preparing: tuple[bytes, Future[list[core.Tile]]] | None = None
 
     def image(self, data: bytes) -> Image:
         """Raises `InvalidRequestError` if it is no image, or none that the model can take."""
@@ -43,18 +51,38 @@ class Sight:
             key = hashlib.sha256(digest + str(len(tiles)).encode()).digest()[:_KEY_BYTES]
             tiles.append(Tile(len(tokens), len(tokens) + part.rows, part.both_ways))
             tokens += row_tokens(1 + int.from_bytes(key, "big"), part.rows, part.positions)
-        return Image(tokens, tiles, partial(_prepare, self._projector, data))
+        return Image(tokens, tiles, partial(self._prepared, self._projector, digest, data))
 
     def _size(self, digest: bytes, data: bytes) -> tuple[int, int]:
         if not (size := self._sizes.get(digest)):
             picture = _decode(data)
             size = picture.width, picture.height
+            self._keep(digest, picture)
         with self._lock:
             self._sizes.pop(digest, None)
             self._sizes[digest] = size
             if len(self._sizes) > KNOWN_SIZES:
                 del self._sizes[next(iter(self._sizes))]
         return size
+
+    def _keep(self, digest: bytes, picture: "Picture") -> None:
+        with self._lock:
+            self._fresh[digest] = picture
+            while len(self._fresh) > _MOST_FRESH or sum(len(each.rgb) for each in self._fresh.values()) > FRESH_BYTES:
+                del self._fresh[next(iter(self._fresh))]
+
+    def _prepared(self, projector: core.Projector, digest: bytes, data: bytes) -> list[core.Tile] | None:
+        """For the engine's thread alone, which must not wait the seconds that a large image can take."""
+        if not self._preparing or self._preparing[0] != digest:
+            if self._preparing:
+                self._preparing[1].cancel()
+            with self._lock:
+                picture = self._fresh.pop(digest, None)
+            self._preparing = digest, self._thread.submit(_prepare, projector, data, picture)
+        if not wait([tiles := self._preparing[1]], _WAIT_S).done:
+            return None
+        self._preparing = None
+        return tiles.result()
 
 
 class Viewing:
@@ -81,8 +109,8 @@ def _decode(data: bytes) -> "Picture":
     return decode(data)
 
 
-def _prepare(projector: core.Projector, data: bytes) -> list[core.Tile]:
-    picture = _decode(data)
+def _prepare(projector: core.Projector, data: bytes, picture: "Picture | None") -> list[core.Tile]:
+    picture = picture or _decode(data)
     parts = _lay_out(projector, picture.width, picture.height, picture.rgb)
     return [part for part in parts if isinstance(part, core.Tile)]
 

@@ -35,5 +35,5 @@ def test_a_template_keeps_its_end_when_the_texts_are_cut():
 
 def test_texts_cannot_fill_a_slot_or_spell_a_control_token():
     tokenizer = WrappingTokenizer()
-    TemplatedPairs(tokenizer, "<{query}|{document}>").lay_out("{document}", ["d"], 99)
+    list(TemplatedPairs(tokenizer, "<{query}|{document}>").lay_out("{document}", ["d"], 99))
     assert tokenizer.encoded == [[("<", False), ("{document}", True), ("|", False), ("d", True), (">", False)]]

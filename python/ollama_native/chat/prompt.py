@@ -134,5 +134,6 @@ def _fit(messages: Sequence[Message], render: Callable[[Sequence[Message]], Enco
 def _likely_cut(messages: Sequence[Message], characters: int, share: float) -> int:
     """The first message to stay, if that `share` of a prompt of so many `characters` is to be left."""
     sizes = [0 if message.role == "system" else len(message.content) + _FRAME_CHARACTERS for message in messages]
-    room = share * characters - max(characters - sum(sizes), 0)
+    staying = max(characters - sum(sizes), 0)
+    room = share * (staying + sum(sizes)) - staying
     return len(messages) - bisect_left(list(accumulate(reversed(sizes))), room)

@@ -22,6 +22,7 @@ from ollama_native.runtime.leases import Lease
 from ollama_native.store.locating import locate
 from ollama_native.store.store import Store
 from ollama_native.wire.calls import Call
+from ollama_native.wire.lists import in_full
 from ollama_native.wire.replies import progress_json
 
 
@@ -138,9 +139,9 @@ class _ModelExchange(Exchange):
     def _word(self, event: Event | None) -> list[Json]:
         if event is not None:
             if self._call.stream:
-                return self._format.chunks(event)
+                return list(map(in_full, self._format.chunks(event)))
             self._events.append(event)
-        return [self._format.whole(self._events)] if self.finished else []
+        return [in_full(self._format.whole(self._events))] if self.finished else []
 
 
 def exchange_for(route: str, body: Json, post: Post) -> Exchange:

@@ -37,7 +37,8 @@ class Encoder:
     def _encode(self, image: Image, number: int, turn_s: float) -> core.Rows | None:
         if not self._begun or self._begun.key != image.key(number):
             self._begun = None
-            tiles = self._tiles(image)
+            if (tiles := self._tiles(image)) is None:
+                return None
             for other, tile in enumerate(tiles):
                 if (rows := self._rows.get(image.key(other))) and tile.has_same_pixels(tiles[number]):
                     return rows
@@ -47,10 +48,12 @@ class Encoder:
             self._begun = begun
         return rows
 
-    def _tiles(self, image: Image) -> Sequence[core.Tile]:
+    def _tiles(self, image: Image) -> Sequence[core.Tile] | None:
         if not self._prepared or self._prepared[0] != image.key(0):
             self._prepared = None
-            self._prepared = image.key(0), image.prepare()
+            if (tiles := image.prepare()) is None:
+                return None
+            self._prepared = image.key(0), tiles
         return self._prepared[1]
 
     def _keep(self, key: int, rows: core.Rows) -> None:

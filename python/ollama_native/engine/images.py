@@ -28,8 +28,11 @@ class Image:
     tokens: Sequence[int]
     """Its rows, and the tokens around and between them. The first row of a tile is like no other tile's."""
     tiles: Sequence[Tile]
-    prepare: Callable[[], Sequence[Any]]
-    """Makes the encoder's input for each tile. That is many times the size of the file, so it is not kept."""
+    prepare: Callable[[], Sequence[Any] | None]
+    """The encoder's input for each tile, or None while another thread makes it.
+
+    That is many times the size of the file, so it is not kept.
+    """
 
     def key(self, index: int) -> int:
         """Stands for the content of a tile."""

@@ -12,6 +12,7 @@ from ollama_native.server import ollama_routes, openai
 from ollama_native.server.anthropic import routes as anthropic_routes
 from ollama_native.server.blobs import blob
 from ollama_native.server.endpoint import OLLAMA, Endpoint
+from ollama_native.server.receiving import Bodies
 from ollama_native.server.responses import routes as responses_routes
 from ollama_native.server.service import Service
 
@@ -24,8 +25,9 @@ _DIALECTS = (
 
 
 def create_app(service: Service) -> Starlette:
+    bodies = Bodies()
     routes = [
-        Route(path, Endpoint(partial(handler, service), dialect), methods=[method])
+        Route(path, Endpoint(partial(handler, service), dialect, bodies), methods=[method])
         for dialect, table in _DIALECTS
         for path, (method, handler) in table.items()
     ]

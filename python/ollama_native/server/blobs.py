@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from ollama_native.errors import ClosedError, NotFoundError
 from ollama_native.server.endpoint import OLLAMA
+from ollama_native.server.receiving import arriving
 from ollama_native.server.service import Service
 from ollama_native.store.store import Store
 
@@ -62,7 +63,7 @@ async def _receive(store: Store, digest: str, pieces: AsyncIterator[bytes]) -> N
 
 async def _pieces(request: Request) -> AsyncIterator[bytes]:
     parts, size = [], 0
-    async for part in request.stream():
+    async for part in arriving(request):
         parts.append(part)
         size += len(part)
         if size >= _PIECE_BYTES:

@@ -13,10 +13,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ollama_native import limits
 from ollama_native.errors import Error
 from ollama_native.runtime.channel import as_error
-from ollama_native.server.writing import CHUNK_BYTES, chunks, encode
+from ollama_native.server.receiving import Bodies, StalledError
+from ollama_native.server.writing import CHUNK_BYTES, chunks, encode, holds_much
 from ollama_native.wire.decoding import load_json
 from ollama_native.wire.replies import Json
 
@@ -71,7 +71,8 @@ class Dialect:
 
     def refusal(self, cause: Exception) -> Response:
         body, status = self.explain(cause)
-        return Response(encode(body), status, media_type=_JSON)
+        headers = {"connection": "close"} if isinstance(cause, StalledError) else None
+        return Response(encode(body), status, headers, media_type=_JSON)
 
     def explain(self, cause: Exception) -> tuple[Json, int]:
         error = as_error(cause)
@@ -86,18 +87,21 @@ OLLAMA = Dialect(lambda message, _: {"error": message}, b"application/x-ndjson",
 
 
 class Endpoint:
-    def __init__(self, handler: Handler, dialect: Dialect) -> None:
+    def __init__(self, handler: Handler, dialect: Dialect, bodies: Bodies) -> None:
         self._handler = handler
         self._dialect = dialect
+        self._bodies = bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            body = await _read_body(Request(scope, receive))
+            async with self._bodies.holding(Request(scope, receive)) as body:
+                await self._answer_while_wanted(body, scope, receive, send)
         except ClientDisconnect:
             return
         except Error as error:
             await self._dialect.refusal(error)(scope, receive, send)
-            return
+
+    async def _answer_while_wanted(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
         work = asyncio.create_task(self._answer(body, scope, receive, send))
         # With the body read, the only message still to come says that the client has gone.
         leaving = asyncio.ensure_future(receive())
@@ -128,9 +132,9 @@ class Endpoint:
         headers = [(b"content-type", self._dialect.stream_type)]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         try:
-            await send({"type": "http.response.body", "body": self._frame(first), "more_body": True})
+            await self._send(first, send)
             async for ready in rest:
-                await send({"type": "http.response.body", "body": self._frame(ready), "more_body": True})
+                await self._send(ready, send)
             ending = self._dialect.finished
         except BrokenStreamError as broken:
             ending = self._frame(broken.ending(self._dialect.explain(broken.cause)[0]))
@@ -138,25 +142,34 @@ class Endpoint:
             ending = self._frame([self._dialect.explain(cause)[0]])
         await send({"type": "http.response.body", "body": ending})
 
+    async def _send(self, ready: list[Json], send: Send) -> None:
+        # The last chunk of a stream may repeat all of it.
+        data = await asyncio.to_thread(self._frame, ready) if ready and holds_much(ready[-1]) else self._frame(ready)
+        await send({"type": "http.response.body", "body": data, "more_body": True})
+
     def _frame(self, ready: list[Json]) -> bytes:
         return b"".join(map(self._dialect.frame, ready))
 
 
-async def read(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed:
-    """Translate a JSON body, without holding up other streams for long if it is large."""
-    if len(body) <= _SMALL_BODY_BYTES:
+async def read(
+    body: bytes, translate: Callable[[object], _Parsed], unpack: Callable[[bytes], bytes] | None = None
+) -> _Parsed:
+    """Translate a JSON body, without holding up other streams for long if it is large, as a packed one may be."""
+    if len(body) <= _SMALL_BODY_BYTES and not unpack:
         return translate(load_json(body))
-    threads = _LARGE_BODIES if len(body) > _LARGE_BODY_BYTES else None
-    parsed = await asyncio.get_running_loop().run_in_executor(threads, _translated, body, translate)
+    threads = _LARGE_BODIES if unpack or len(body) > _LARGE_BODY_BYTES else None
+    parsed = await asyncio.get_running_loop().run_in_executor(
+        threads, _outcome, lambda: translate(load_json(unpack(body) if unpack else body))
+    )
     if isinstance(parsed, Error):
         raise as_error(parsed)
     return parsed
 
 
-def _translated(body: bytes, translate: Callable[[object], _Parsed]) -> _Parsed | Error:
+def _outcome(parse: Callable[[], _Parsed]) -> _Parsed | Error:
     """A refusal is handed over as a copy. Its frames would keep all that was decoded until the next full collection."""
     try:
-        return translate(load_json(body))
+        return parse()
     except Error as error:
         return as_error(error)
 
@@ -167,17 +180,3 @@ async def _send_large(first: bytes, rest: Iterator[bytes], send: Send) -> None:
         await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await asyncio.sleep(0)
     await send({"type": "http.response.body"})
-
-
-async def _read_body(request: Request) -> bytes:
-    limit = limits.BODY.value()
-    too_large = f"the request body is over {limit} bytes; {limits.BODY.advice}"
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise limits.TooLargeError(too_large)
-    parts, size = [], 0
-    async for part in request.stream():
-        size += len(part)
-        if size > limit:
-            raise limits.TooLargeError(too_large)
-        parts.append(part)
-    return b"".join(parts)

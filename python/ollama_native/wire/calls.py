@@ -31,8 +31,8 @@ class Call:
 
     def __post_init__(self) -> None:
         """Every dialect comes through here, before a model is loaded or the request is copied to a worker."""
-        if self.request is not None:
-            check_size(self.request, copies=self.choice + 1)
+        if self.request is not None and not self.choice:
+            check_size(self.request)
 
     @property
     def unloads(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from ollama_native.events import Answer, Done, Embedded, Event, Logprob, Progress, Ranked, Text, joined
 from ollama_native.request import RerankRequest, ToolCall
 from ollama_native.wire.calls import Call
+from ollama_native.wire.lists import listed
 
 Json: TypeAlias = dict[str, Any]
 _Last = TypeVar("_Last", bound=Event)
@@ -24,11 +25,7 @@ class Format(ABC):
 
     @abstractmethod
     def whole(self, events: Sequence[Event]) -> Json:
-        """The unstreamed reply. A call that only loads or unloads has no events."""
-
-    def lazily(self, events: Sequence[Event]) -> Json:
-        """`whole`, but a long list at its top may be an iterator, whose items are made as they are written."""
-        return self.whole(events)
+        """The unstreamed reply, whose lists may be lazy. A call that only loads or unloads has no events."""
 
     def chunks(self, event: Event) -> list[Json]:
         """What a stream says of one event."""
@@ -75,7 +72,7 @@ class _TextFormat(Format):
     def _reply(self, text: Text, ending: Json) -> Json:
         reply = {"model": self._call.model, "created_at": _now(), **self._content(text), **ending}
         if text.logprobs:
-            reply["logprobs"] = [logprob_json(logprob) for logprob in text.logprobs]
+            reply["logprobs"] = listed(logprob_json, text.logprobs)
         return reply
 
 
@@ -91,14 +88,10 @@ class ChatFormat(_TextFormat):
 
 class EmbedFormat(Format):
     def whole(self, events: Sequence[Event]) -> Json:
-        reply = self.lazily(events)
-        return reply | {"embeddings": list(reply["embeddings"])}
-
-    def lazily(self, events: Sequence[Event]) -> Json:
         if not events:
             return {"model": self._call.model, "embeddings": []}
         embedded = only(Embedded, events)
-        vectors = (row.tolist() for row in embedded.vectors)
+        vectors = listed(lambda row: row.tolist(), list(embedded.vectors))
         return {"model": self._call.model, "embeddings": vectors, **self._metrics(embedded)}
 
 

@@ -16,6 +16,7 @@ from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.bodies import alternatives
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import items
+from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Json
 
 _Offer = tuple[tuple[dict[str, Any], ...], ToolChoice]
@@ -127,4 +128,4 @@ def _call_json(call: ToolCall) -> Json:
 
 
 def _logprobs(text: Text) -> Json:
-    return {"logprobs": {"content": list(map(logprob_entry, text.logprobs))}} if text.logprobs else {}
+    return {"logprobs": {"content": listed(logprob_entry, text.logprobs)}} if text.logprobs else {}

@@ -16,6 +16,7 @@ from ollama_native.server.openai.choices import Choices, Reply, finish_reason
 from ollama_native.server.openai.generation import MOST_CHOICES, ChoiceCount, GenerationBody
 from ollama_native.server.service import Service
 from ollama_native.wire.calls import Call
+from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Json, logprob_json
 
 
@@ -84,9 +85,9 @@ class _Wording:
             offsets.append(self._offset)
             self._offset += len(self._decoder.decode(logprob.bytes))
         return {
-            "tokens": list(map(_token, logprobs)),
-            "token_logprobs": list(map(_number, logprobs)),
-            "top_logprobs": [{_token(one): _number(one) for one in (*own.top_logprobs, own)} for own in logprobs],
+            "tokens": listed(_token, logprobs),
+            "token_logprobs": listed(_number, logprobs),
+            "top_logprobs": listed(_alternatives, logprobs),
             "text_offset": offsets,
         }
 
@@ -123,6 +124,10 @@ def _token(logprob: Logprob) -> str:
         return logprob.bytes.decode()
     except UnicodeDecodeError:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in logprob.bytes)
+
+
+def _alternatives(own: Logprob) -> Json:
+    return {_token(one): _number(one) for one in (*own.top_logprobs, own)}
 
 
 def _number(logprob: Logprob) -> object:

@@ -14,6 +14,7 @@ from ollama_native.server.service import Service
 from ollama_native.wire.bodies import EmbedBody
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Body
+from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Format, Json, only
 
 
@@ -41,18 +42,16 @@ class _EmbeddingsFormat(Format):
         self._packed = request.encoding_format == "base64"
 
     def whole(self, events: Sequence[Event]) -> Json:
-        reply = self.lazily(events)
-        return reply | {"data": list(reply["data"])}
-
-    def lazily(self, events: Sequence[Event]) -> Json:
         embedded = only(Embedded, events)
-        vectors = (
-            base64.b64encode(row.astype("<f4").tobytes()).decode() if self._packed else row.tolist()
-            for row in embedded.vectors
-        )
+
+        def entry(index: int) -> Json:
+            row = embedded.vectors[index]
+            vector = base64.b64encode(row.astype("<f4").tobytes()).decode() if self._packed else row.tolist()
+            return {"object": "embedding", "embedding": vector, "index": index}
+
         return {
             "object": "list",
-            "data": ({"object": "embedding", "embedding": vector, "index": i} for i, vector in enumerate(vectors)),
+            "data": listed(entry, range(len(embedded.vectors))),
             "model": self._call.model,
             "usage": input_usage(embedded),
         }

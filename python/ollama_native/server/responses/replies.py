@@ -11,6 +11,7 @@ from ollama_native.server.block_format import BlockFormat, Kind
 from ollama_native.server.openai.values import arguments_text, logprob_entry
 from ollama_native.server.responses.tools import CUSTOM_INPUT, Origin
 from ollama_native.wire.calls import Call
+from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Json
 
 
@@ -128,8 +129,8 @@ def _output_text(block: Text) -> Json:
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": _logprobs(block)}
 
 
-def _logprobs(text: Text) -> list[Json]:
-    return list(map(logprob_entry, text.logprobs))
+def _logprobs(text: Text) -> object:
+    return listed(logprob_entry, text.logprobs)
 
 
 def _usage(done: Done) -> Json:

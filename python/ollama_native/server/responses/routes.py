@@ -1,7 +1,5 @@
 """`/v1/responses` and its count of tokens."""
 
-import asyncio
-
 from ollama_native.api.routes import NOT_FOUND
 from ollama_native.server.counting import count_tokens
 from ollama_native.server.endpoint import Dialect, Stream, named_event, read
@@ -35,9 +33,7 @@ async def _count(service: Service, body: bytes) -> Json:
 
 
 async def _read(body: bytes) -> tuple[Call, ResponseFormat]:
-    if body.startswith(zstd.MAGIC):
-        body = await asyncio.to_thread(zstd.unpack, body)
-    return await read(body, _translate)
+    return await read(body, _translate, zstd.unpack if body.startswith(zstd.MAGIC) else None)
 
 
 ROUTES = {
