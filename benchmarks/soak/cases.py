@@ -97,7 +97,7 @@ def _bad_chats(model: str) -> Iterator[Case]:
     yield replace(good, model="absent", refusal=Refusal(404, "not found"))
     yield replace(good, extra={"stream": "perhaps"}, refusal=Refusal(400, "stream"))
     yield replace(good, image=b"not a picture", refusal=Refusal(400, "image"))
-    yield replace(good, schema={"type": "string", "pattern": "("}, refusal=Refusal(400, "pattern"))
+    yield replace(good, schema={"type": "string", "pattern": "("}, refusal=Refusal(400, "unclosed group"))
     too_long = replace(good, dialects=("generate",), prompt="word " * 3000, extra={"truncate": False})
     yield replace(too_long, refusal=Refusal(400, "context length"))
 

@@ -159,6 +159,7 @@ class _Anthropic(Dialect):
         reply.finished = True
 
     def read_chunk(self, chunk: Json, reply: Reply) -> None:
+        _require("type" in chunk, chunk)
         match chunk:
             case {"type": "error"}:
                 reply.error = self.error(chunk)

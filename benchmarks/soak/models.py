@@ -20,9 +20,11 @@ STEADY = "steady"
 """Always busy, and spared by the faults for most of a run, so that a leak in its worker would show."""
 NARROW = "narrow"
 """Its window is so short that replies shift it, and set each other aside."""
-EMBEDDER = "embedder"
+EMBEDDER = "vectors"
+"""Spared like `STEADY`."""
 GLANCES = ("glance-a", "glance-b")
-"""Two copies of one vision model, which do not fit in memory together."""
+"""Two copies of one vision model, which do not fit in memory together. Their names come first, so they evict only
+each other."""
 ALL = (STEADY, NARROW, EMBEDDER, *GLANCES)
 
 STEADY_WINDOW_TOKENS = 2048

@@ -3,6 +3,7 @@
 import random
 import time
 from functools import partial
+from itertools import chain, cycle, islice
 
 from benchmarks.soak.cases import Catalogue
 from benchmarks.soak.client import READING, Client, Habit
@@ -23,11 +24,16 @@ _CROWD = (STEADY, NARROW, STEADY, EMBEDDER, STEADY, STEADY)
 """The models of the clients, in turn, after one client for each vision model."""
 _PAUSE_S = {STEADY: 3.0, NARROW: 12.0, EMBEDDER: 4.0, **dict.fromkeys(GLANCES, 30.0)}
 """The mean between a client's requests. Each busy worker gets an equal share of the cores, so these divide them."""
-_RESTLESS_CLIENTS = 4
-"""They never pause, since an idle model is the first to be evicted."""
+_RESTLESS_CLIENTS = 5
+"""They never pause, so the cores are busy however quick they are."""
 _FAULT_EVERY_S = 45.0
-_STEADY_FAULTS = ((0.03, False), (0.08, True), (0.93, True), (0.98, False))
+_SPARED_FAULTS = {
+    STEADY: ((0.03, False), (0.08, True), (0.93, True), (0.98, False)),
+    EMBEDDER: ((0.02, False), (0.06, True), (0.91, True), (0.97, False)),
+}
 """When in the run, and whether it is frozen. Between the second and the third, one worker lives."""
+_SHORT_RUN_FAULTS = {STEADY: ((0.15, False), (0.6, True)), EMBEDDER: ((0.4, False),)}
+"""A tenth of a short run is no longer than a freeze, so the others would overlap."""
 
 
 def soak(plan: Plan, duration_s: float, clients: int) -> Record:
@@ -44,9 +50,9 @@ def soak(plan: Plan, duration_s: float, clients: int) -> Record:
         note(f"soaking for {duration_s / 60:g} minutes")
         end = time.monotonic() + duration_s
         tasks = [partial(_injure, stage.watch, random.Random(plan.seed), end, duration_s)]
-        for number in range(clients):
-            model = GLANCES[number] if number < len(GLANCES) else _CROWD[number % len(_CROWD)]
-            restless = model == STEADY and number < len(_CROWD) + _RESTLESS_CLIENTS
+        models = list(islice(chain(GLANCES, cycle(_CROWD)), clients))
+        for number, model in enumerate(models):
+            restless = model == STEADY and models[:number].count(STEADY) < _RESTLESS_CLIENTS
             dice, pause_s = random.Random(f"{plan.seed} {number}"), 0 if restless else _PAUSE_S[model]
             tasks.append(partial(_visit, stage.client(), catalogue, model, dice, pause_s, end))
         side_by_side(tasks)
@@ -76,13 +82,12 @@ def _habit(dice: random.Random, *, stalls: bool) -> Habit:
 
 
 def _injure(watch: Watch, dice: random.Random, end: float, duration_s: float) -> None:
-    """The last tenth of a short run is no longer than a freeze, so faults that would overlap are left out."""
     start, faults = end - duration_s, []
-    for share, freeze in _STEADY_FAULTS if duration_s >= SHORTEST_SOAK_S else ((0.15, False), (0.6, True)):
-        faults.append((start + share * duration_s, STEADY, freeze))
+    for model, fixed in (_SPARED_FAULTS if duration_s >= SHORTEST_SOAK_S else _SHORT_RUN_FAULTS).items():
+        faults += [(start + share * duration_s, model, freeze) for share, freeze in fixed]
     for number in range(int(duration_s / _FAULT_EVERY_S)):
         at = start + (number + dice.uniform(0.25, 0.75)) * _FAULT_EVERY_S
-        faults.append((at, dice.choice([NARROW, NARROW, EMBEDDER, *GLANCES]), dice.random() < 0.3))
+        faults.append((at, dice.choice([NARROW, NARROW, *GLANCES]), dice.random() < 0.3))
     for at, model, freeze in sorted(faults):
         # A model that is not loaded is waited for, so some faults strike a load.
         while _sleep_until(at, end) and not watch.harm(model, freeze=freeze):

@@ -52,7 +52,9 @@ def _abandon(stage: Stage, probe: Case, dice: random.Random) -> Check:
     note(f"abandoning {ABANDONED_STREAMS} streams")
     # With the end of a turn banned, each would go on for thousands of tokens.
     options = {"temperature": 1.0, "num_predict": -1, "logit_bias": {"0": -100, "2": -100}}
-    endless = [replace(wordy(dice, STEADY), kind="endless", extra={"options": options}) for _ in range(ABANDONED_STREAMS)]
+    endless = [
+        replace(wordy(dice, STEADY), kind="endless", extra={"options": options}) for _ in range(ABANDONED_STREAMS)
+    ]
     running, leaving = threading.Barrier(DEFAULT_PARALLEL + 1), threading.Barrier(ABANDONED_STREAMS)
 
     def run(case: Case) -> None:

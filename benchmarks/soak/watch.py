@@ -84,8 +84,17 @@ class Watch:
             for process, life in [(self._server.process, self.server), *living.items()]:
                 with suppress(psutil.Error):
                     if resident := process.memory_info().rss:
-                        life.samples.append(Sample(time.monotonic(), resident, process.num_fds(), process.num_threads()))
+                        life.samples.append(
+                            Sample(time.monotonic(), resident, process.num_fds(), process.num_threads())
+                        )
             with suppress(httpx.HTTPError):  # The clients meet the same, and report it.
-                listed = self._server.listed()
-                for life in living.values():
-                    life.listed |= life.model in listed
+                note_listed(list(living.values()), self._server.listed())
+
+
+def note_listed(lives: list[Life], listed: list[str]) -> None:
+    """Names a worker whose load was too quick to be seen. Models load one at a time, so it is the oldest unknown."""
+    unknown = [life for life in lives if not life.model]
+    if unknown and len(unclaimed := set(listed) - {life.model for life in lives}) == 1:
+        (unknown[0].model,) = unclaimed
+    for life in lives:
+        life.listed |= life.model in listed

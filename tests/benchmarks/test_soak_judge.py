@@ -7,6 +7,7 @@ import pytest
 from benchmarks.soak import answers
 from benchmarks.soak.judge import judge
 from benchmarks.soak.record import Case, Ending, Exchange, Fault, Life, Record, Refusal, Reply, Sample
+from benchmarks.soak.watch import note_listed
 
 DIED = "the worker process stopped unexpectedly (signal 9)"
 
@@ -113,6 +114,14 @@ def test_some_worker_must_live_long_enough_to_show_a_leak(record):
 )
 def test_the_end_must_be_clean(record, change, title):
     assert failed(replace(record, ending=replace(record.ending, **change))) == [title]
+
+
+def test_a_worker_that_was_not_seen_to_load_is_known_by_elimination():
+    lives = [Life(1, 0, model="a"), Life(2, 1), Life(3, 2)]
+    note_listed(lives, ["a"])
+    assert [life.model for life in lives] == ["a", None, None]
+    note_listed(lives, ["a", "b"])
+    assert [(life.model, life.listed) for life in lives] == [("a", True), ("b", True), (None, False)]
 
 
 def test_a_run_without_pressure_shows_nothing(record):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from ollama_native.engine import encoder, generator
+from ollama_native.engine import cache, encoder, generator, scheduler
 from ollama_native.engine.drafting import model as draft_model
 from ollama_native.engine.drafting.cost import StepCost
 from ollama_native.engine.saved import restoring, saving, transfers
@@ -36,10 +36,11 @@ class InjectedError(RuntimeError):
 
 
 class World:
-    """What is to go wrong next, what has happened, and the time."""
+    """What may go wrong, what has happened, and the time."""
 
-    def __init__(self):
-        self.mishaps = set()
+    def __init__(self, dice, mishaps):
+        self._dice, self._mishaps = dice, mishaps
+        self._disk_speed = dice.choice([1, 0.5, 0.15])
         self.seen = Counter()
         self.prefill_tokens = 1000
         self.during_decode = []
@@ -47,8 +48,7 @@ class World:
         self.now_s = 0.0
 
     def strikes(self, mishap):
-        due = mishap in self.mishaps
-        self.mishaps.discard(mishap)
+        due = self._dice.random() < self._mishaps.get(mishap, 0)
         self.seen[f"failed {mishap}"] += due
         return due
 
@@ -57,7 +57,7 @@ class World:
             raise InjectedError(mishap)
 
     def run_errand(self):
-        if self.errands:
+        if self.errands and self._dice.random() < self._disk_speed:
             future, task = self.errands.popleft()
             future.set_result(task())
 
@@ -74,6 +74,9 @@ class World:
         for module in (saving, transfers):
             monkeypatch.setattr(module, "in_background", self._send_on_errand)
         monkeypatch.setattr(restoring, "wait", self._wait)
+        # The simulated windows are a hundredth of real ones, so these would otherwise keep most requests apart.
+        monkeypatch.setattr(scheduler, "HEADROOM_CELLS", self._dice.choice([0, 2, scheduler.HEADROOM_CELLS]))
+        monkeypatch.setattr(cache, "CHECKPOINT_GAP_TOKENS", self._dice.choice([2, cache.CHECKPOINT_GAP_TOKENS]))
         # Drafts that cost nothing are made whenever there is a guess.
         monkeypatch.setattr(StepCost, "relative", lambda *_: 1.0)
         monkeypatch.setattr(StepCost, "change", lambda *_: 0.0)
@@ -130,11 +133,14 @@ class Context(FakeMemory, SavedCells):
         self.most_positions = shape.num_ctx
         self.inputs = {}
         """For each row of the last batch that has logits, all that it attended to."""
+        self.batched = set()
+        self.decoded = self.failed = False
 
     def process(self, batch):
         assert 0 < len(batch) <= self.n_batch
         assert sum(entry.logits for entry in batch) <= self.n_outputs
-        assert len({entry.sequence for entry in batch}) == list.__len__(batch)
+        self.batched = {entry.sequence for entry in batch}
+        assert len(self.batched) == list.__len__(batch)
         self.inputs, row = {}, 0
         if len(self.cells) + len(batch) > self.n_ctx:
             self.world.seen[f"full {self.name}"] += 1
@@ -144,9 +150,12 @@ class Context(FakeMemory, SavedCells):
         for entry in batch:
             tokens = self._extend(entry)
             # A part of the batch has reached the cache by now.
-            self.world.fail_if_due(self.name)
+            if self.world.strikes(self.name):
+                self.failed = True
+                raise InjectedError(self.name)
             row += len(entry.tokens)
             self.inputs |= {row - 1 - back: tokens[: len(tokens) - back] for back in range(entry.logits)}
+        self.decoded = True
         return True
 
     def _extend(self, entry):
@@ -169,6 +178,10 @@ class Context(FakeMemory, SavedCells):
             return not self.remove(sequence)
         self.world.seen["rewind"] += 1
         return super().restore(sequence, checkpoint)
+
+    def export_cells(self, sequence, start, stop):
+        self.world.fail_if_due("export")
+        return super().export_cells(sequence, start, stop)
 
     def import_cells(self, sequence, state, stop):
         self.world.fail_if_due("import")

@@ -1,23 +1,16 @@
 """Searches for an order of events under which the engine harms a request or loses a cell.
 
-The generator, scheduler, cache, drafter, encoder and saved prompts are the real ones, on a simulated model.
+The generator, scheduler, cache, drafter, encoder and saved prompts are the real ones, on a simulated model. A seed
+decides the engine's shape, the events and the mishaps, so `run(seed)` repeats a failure.
 """
 
 import random
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.checkpoints import Checkpoints
@@ -28,7 +21,7 @@ from ollama_native.engine.generation import Generation, Task
 from ollama_native.engine.generator import Generator
 from ollama_native.engine.guide import Vocabulary
 from ollama_native.engine.loop import BatchError
-from ollama_native.engine.saved.blocks import Blocks
+from ollama_native.engine.saved.blocks import Blocks, state_chain
 from ollama_native.engine.sequence import Sequence
 from ollama_native.errors import Error
 from ollama_native.events import Done, Failed, Text
@@ -37,7 +30,12 @@ from tests.engine.fakes import BLOCK, Disk, image
 from tests.engine.simulation import END, WORDS, Context, InjectedError, Rows, Sampler, World, next_token
 
 VOCABULARY = Vocabulary(lambda token: b"%c" % (ord("a") + token), {END})
-MISHAPS = ("model", "draft model", "encoder", "sampler", "checkpoint", "rewind", "import", "state", "disk")
+MISHAPS = {
+    **{"model": 0.005, "draft model": 0.005, "encoder": 0.03, "sampler": 0.005, "checkpoint": 0.2, "rewind": 0.1},
+    **{"import": 0.1, "export": 0.05, "state": 0.3, "disk": 0.1},
+}
+"""The chance that each call fails, in a run that has the mishap at all."""
+EVENTS = 40
 MOST_STEPS_WITHOUT_A_TOKEN = 1000
 """Reading every prompt in the pool again, a token at a time, takes fewer."""
 
@@ -96,55 +94,50 @@ def fitting(parts, num_ctx):
     return tokens
 
 
-class Engine(RuleBasedStateMachine):
-    def __init__(self, seen):
-        super().__init__()
-        self.world, self.patches = World(), pytest.MonkeyPatch()
-        self.world.seen = self.seen = seen
-        self.world.install(self.patches)
+class Machine:
+    def __init__(self, dice, world):
+        self.dice, self.world, self.seen = dice, world, world.seen
         self.requests, self.prompts = [], [[]]
         self.steps_without_a_token = 0
-        self.generator = None
-        self.sound = True
-        """No check has failed, whose report another at the end would replace."""
-
-    @initialize(
-        num_ctx=st.sampled_from([64, 96, 32]),
-        windows=st.sampled_from([1, 1.25, 3]),
-        num_batch=st.sampled_from([8, 12, 32]),
-        sequences=st.sampled_from([4, 2, 8, 1]),
-        kind=st.sampled_from(["lookup", "recurrent", "draft model"]),
-        budget=st.sampled_from([3, 1, 8]),
-        saves=st.booleans(),
-    )
-    def load(self, num_ctx, windows, num_batch, sequences, kind, budget, saves):
-        """`budget` is that of checkpoints and of encoded tiles."""
-        outputs = sequences if kind == "recurrent" else min(sequences + 6, num_batch)
-        self.shape = shape = Shape(num_ctx, int(num_ctx * windows), num_batch, sequences, outputs, kind == "recurrent")
-        self.budget, self.kind, self.disk = budget, kind, Disk() if saves else None
+        self.kind = dice.choice(["lookup", "recurrent", "recurrent", "draft model"])
+        num_ctx, num_batch, sequences = (
+            dice.choice([32, 64, 96]),
+            dice.choice([8, 12, 32]),
+            dice.choice([1, 2, 4, 4, 8]),
+        )
+        recurrent = self.kind == "recurrent"
+        outputs = sequences if recurrent else min(sequences + 6, num_batch)
+        self.shape = Shape(num_ctx, int(num_ctx * dice.choice([1, 1.25, 3])), num_batch, sequences, outputs, recurrent)
+        self.budget = dice.choice([1, 3, 8])
+        """Of checkpoints and of encoded tiles."""
+        self.disk = Disk() if dice.random() < 0.6 else None
+        self.image_share = dice.choice([0, 0.2, 0.5])
         self.start()
 
     def start(self):
         shape, drafter, small = self.shape, None, None
         self.context = Context(self.world, shape)
         self.cache = PrefixCache(self.context, Checkpoints(self.budget) if shape.recurrent else None)
-        self.caches = [(self.cache, self.context)]
         if self.kind == "draft model":
-            context = Context(self.world, replace(shape, cells=shape.num_ctx), "draft model")
+            context = self.draft_context = Context(self.world, replace(shape, cells=shape.num_ctx), "draft model")
             small = DraftModel(SimpleNamespace(n_vocab=128, n_ctx_train=shape.num_ctx), context, 128)
-            self.caches.append((small._cache, context))
         if not shape.recurrent:
             drafter = Drafter(shape.num_ctx, shape.outputs, VOCABULARY.piece, small)
-        saved = Blocks(self.context, self.disk, b"key", BLOCK, shape.recurrent) if self.disk else None
-        encoder = Encoder(self.world, self.budget)
-        self.generator = Generator(self.context, shape.num_ctx, self.cache, drafter, saved, encoder)
+        self.saved = Blocks(self.context, self.disk, b"key", BLOCK, shape.recurrent) if self.disk else None
+        self.encoder = Encoder(self.world, self.budget)
+        self.generator = Generator(self.context, shape.num_ctx, self.cache, drafter, self.saved, self.encoder)
 
-    @rule(seed=st.integers(0, 2**16), count=st.integers(1, 4), steps=st.integers(0, 12))
-    def join(self, seed, count, steps):
-        dice = random.Random(seed)
-        for _ in range(count):
-            self.submit(self.prompt(dice), dice.choice([1, 3, 12, 40]), dice.choice([0, 4, 20, 1000]))
-        self.advance(steps)
+    def happen(self):
+        """One event, and some steps. Few or none let the next event find things half done."""
+        events = {self.join: 12, self.cancel: 6, self.change_pace: 3, self.evict: 2, self.reload: 1.5}
+        (event,) = self.dice.choices(list(events), list(events.values()))
+        event()
+        self.advance(self.dice.choice([0, 1, 1, 2, 3, 5, 12, 40]))
+
+    def join(self):
+        dice = self.dice
+        for _ in range(dice.randint(1, 3) if len(self.requests) < 8 else 0):
+            self.submit(self.prompt(dice), dice.choice([1, 1, 3, 12, 50]), dice.choice([0, 4, 20, 1000]))
 
     def prompt(self, dice):
         """It goes on from an earlier prompt, or parts from it, or follows its reply."""
@@ -155,7 +148,7 @@ class Engine(RuleBasedStateMachine):
             # An image lacks its first token where that has merged with the text before it.
             shown = dice.choice(IMAGES).tokens[dice.random() < 0.2 :]
             words = [dice.randint(1, WORDS) for _ in range(dice.choice([1, 3, 9, 18, 30]))]
-            parts.append(shown if dice.random() < 0.2 else words)
+            parts.append(shown if dice.random() < self.image_share else words)
         self.prompts.append(parts)
         return parts
 
@@ -170,87 +163,100 @@ class Engine(RuleBasedStateMachine):
         self.requests.append(request)
         self.generator.add(request.job)
 
-    @precondition(lambda self: self.requests)
-    @rule(steps=st.integers(1, 60), prefill_tokens=st.sampled_from([1000, 1, 5, 16]))
-    def run(self, steps, prefill_tokens):
-        self.world.prefill_tokens = prefill_tokens
-        self.advance(steps)
+    def change_pace(self):
+        self.world.prefill_tokens = self.dice.choice([1000, 1, 5, 16])
 
-    @precondition(lambda self: self.requests)
-    @rule(index=st.integers(0, 7), during_decode=st.booleans())
-    def cancel(self, index, during_decode):
+    def cancel(self):
         """It comes from another thread, so at any time."""
-        request = self.requests[index % len(self.requests)]
+        if self.requests:
+            cancel = partial(self.withdraw, self.dice.choice(self.requests))
+            self.world.during_decode.append(cancel) if self.dice.random() < 0.3 else cancel()
 
-        def cancel():
-            if not request.job.ended:
-                self.seen["cancel"] += 1
-                request.events_at_cancel = len(request.events)
-            request.job.cancel()
+    def withdraw(self, request):
+        if not request.job.ended:
+            self.seen["cancel"] += 1
+            request.events_at_cancel = len(request.events)
+        request.job.cancel()
 
-        self.world.during_decode.append(cancel) if during_decode else cancel()
-        self.advance(1)
-
-    @rule(mishap=st.sampled_from(MISHAPS))
-    def arrange(self, mishap):
-        self.world.mishaps.add(mishap)
-
-    @rule()
     def evict(self):
-        self.seen["eviction"] += self.cache.evict()
+        while self.dice.random() < 0.8:
+            self.seen["eviction"] += self.cache.evict()
 
-    @precondition(lambda self: self.disk and self.disk.blocks)
-    @rule(lost=st.sampled_from([None, 0, 1, 5]))
-    def reload(self, lost):
+    def reload(self):
         """Only the disk is left, and perhaps not all of it."""
-        self.finish()
-        if lost is not None:
-            del self.disk.blocks[list(self.disk.blocks)[lost % len(self.disk.blocks)]]
-        self.start()
+        if self.disk and self.disk.blocks:
+            self.finish()
+            if self.disk.blocks and self.dice.random() < 0.3:
+                del self.disk.blocks[self.dice.choice(list(self.disk.blocks))]
+            self.start()
 
     def advance(self, steps):
-        self.sound = False
         for _ in range(steps):
             if self.generator.jobs():
                 self.step()
+                self.check_queue()
                 self.check_cells()
                 self.requests = [request for request in self.requests if not self.check_reply(request)]
-        self.sound = True
 
     def step(self):
         scheduler = self.generator._scheduler
         running, replied = set(scheduler._running), sum(len(request.job.reply) for request in self.requests)
         failed_samples = self.seen["failed sampler"]
+        self.context.decoded = False
         self.world.run_errand()
         try:
             self.generator.step()
         except BatchError as error:
             if not isinstance(error.__cause__, InjectedError):
                 raise error.__cause__ from None
-            for request in self.requests:
-                request.lost = request.job in error.jobs
-                if request.lost:
-                    request.job.emit(Failed(Error(str(error))))
+            self.lose(error)
         failed = [each for each in self.requests if not each.lost and each.events and type(each.events[-1]) is Failed]
-        assert len(failed) == self.seen["failed sampler"] - failed_samples, "a request failed for no reason"
+        assert len(failed) <= self.seen["failed sampler"] - failed_samples, "a request failed for no reason"
         self.seen["preemption"] += bool(running.intersection(scheduler._waiting))
         self.seen["follower"] += bool(scheduler._following)
         moved = replied < sum(len(request.job.reply) for request in self.requests)
         self.steps_without_a_token = 0 if moved else self.steps_without_a_token + 1
         assert self.steps_without_a_token < MOST_STEPS_WITHOUT_A_TOKEN, "the engine makes no progress"
 
-    def check_cells(self):
-        running = self.generator._scheduler._running
-        assert sorted(slot.id for slot in running.values()) == sorted(slot.id for slot in self.cache._busy)
+    def lose(self, error):
+        scheduler = self.generator._scheduler
+        at_work = {scheduler._running[scheduler._looking].id} if str(error) == "encoder" else self.context.batched
+        for request in self.requests:
+            slot = scheduler._running.get(request.job.task.sequence)
+            request.lost = request.job in error.jobs
+            assert request.lost == bool(slot and slot.id in at_work), "a failure spread beyond its batch"
+            if request.lost:
+                request.job.emit(Failed(Error(str(error))))
+
+    def check_queue(self):
+        scheduler = self.generator._scheduler
+        running, restoring = scheduler._running, scheduler._restorer._transfers if self.disk else {}
+        assert Counter([*running, *scheduler._waiting]) == Counter(job.task.sequence for job in self.generator.jobs())
+        assert Counter(running.values()) == Counter(self.cache._busy)
+        assert {scheduler._looking, *restoring} <= {None, *running}
+        for follower, (leader, length) in scheduler._following.items():
+            assert follower in scheduler._waiting
+            assert leader.tokens[:length] == follower.tokens[:length], "a follower waits for what will not come"
+            assert len(running[leader].tokens) < length or not self.context.decoded, "a follower was forgotten"
         for sequence, slot in running.items():
             assert slot.tokens == sequence.tokens[: len(slot.tokens)]
-        for cache, context in self.caches:
-            if context.name == "draft model" and not self.generator._drafter._model:
-                continue  # It has failed, and is not used again.
+        staging = {slot for slot in self.cache._idle + self.cache._busy if slot.staged}
+        assert staging <= {running[sequence] for sequence in restoring}
+
+    def check_cells(self):
+        caches = [(self.cache, self.context)]
+        if self.kind == "draft model":
+            small = self.generator._drafter._model
+            assert (small is None) == self.draft_context.failed
+            if small:
+                assert Counter(small._slots.values()) == Counter(small._cache._busy)
+                caches.append((small._cache, self.draft_context))
+        for cache, context in caches:
             slots = cache._idle + cache._busy
             assert sorted(slot.id for slot in slots) == list(range(context.n_seq))
+            owners = set().union(*(cell.owners for cell in context.cells))
             for slot in slots:
-                held = context.held(slot.id)
+                held = context.held(slot.id) if slot.id in owners else []
                 assert (held[: len(slot.tokens)], len(held)) == (slot.tokens, len(slot.tokens) + slot.staged)
             assert cache.free_cells() == context.n_ctx - len(context.cells), "the books and the cells disagree"
         self.seen["shared cell"] += any(len(cell.owners) > 1 for cell in self.context.cells)
@@ -272,6 +278,8 @@ class Engine(RuleBasedStateMachine):
             said = b"".join(VOCABULARY.piece(token) for token in request.alone if token != END)
             assert "".join(event.text for event in events[:-1]) == said.decode()
             assert done.cached_tokens < done.prompt_tokens == len(request.prompt)
+            prompt = Sequence.showing(request.prompt, IMAGES)
+            assert prompt.cut_before(done.cached_tokens) == done.cached_tokens, "a part of an image was reused"
             self.seen["shift"] += len(request.prompt) + len(job.reply) > self.shape.num_ctx + 1
             self.seen["reply"] += 1
         return True
@@ -286,34 +294,50 @@ class Engine(RuleBasedStateMachine):
         scheduler = self.generator._scheduler
         assert not any([scheduler._running, scheduler._waiting, scheduler._following, scheduler._looking])
         assert not (self.generator._drafter and self.generator._drafter._replies)
+        assert not (self.encoder._prepared or self.encoder._begun)
         while self.cache.evict():
             pass
         assert not self.context.cells, "cells were leaked"
+        for name, content in self.disk.blocks.items() if self.disk else ():
+            chain = self.saved.chain(Sequence(list(content.removeprefix(b"state"))))
+            wanted = state_chain(chain, len(chain)) if content.startswith(b"state") else chain
+            assert name == wanted[-1], "cells were saved under another prompt's name"
 
-    def teardown(self):
-        try:
-            if self.generator and self.sound:
-                self.finish()
-        finally:
-            self.patches.undo()
+
+def run(seed):
+    """How often each situation came up."""
+    dice = random.Random(seed)
+    # Most mishaps end something early, and so would hide the others if every run had them all.
+    world = World(dice, {mishap: chance for mishap, chance in MISHAPS.items() if dice.random() < 0.4})
+    with pytest.MonkeyPatch.context() as patches:
+        world.install(patches)
+        machine = Machine(dice, world)
+        for _ in range(EVENTS):
+            machine.happen()
+        machine.finish()
+    return world.seen
 
 
 SITUATIONS = {
     *("reply", "cancel", "eviction", "shift", "image", "full model", "preemption", "shared cell", "follower"),
-    *("right guess", "guess of a draft model", "rewind", "import", "failed model", "failed sampler"),
+    *("right guess", "guess of a draft model", "full draft model", "rewind", "import", "import of a state"),
+    *(f"failed {mishap}" for mishap in MISHAPS),
 }
-RARE_SITUATIONS = {"full draft model", "import of a state", *(f"failed {mishap}" for mishap in MISHAPS)}
+QUICK_SEEDS = range(120)
 
 
 @pytest.mark.parametrize(
-    ("examples", "situations"),
+    "seeds",
     [
-        pytest.param(80, SITUATIONS, id="quick"),
-        pytest.param(2500, SITUATIONS | RARE_SITUATIONS, id="long", marks=pytest.mark.exhaustive),
+        pytest.param(QUICK_SEEDS, id="quick"),
+        pytest.param(range(QUICK_SEEDS.stop, 3000), id="long", marks=pytest.mark.exhaustive),
     ],
 )
-def test_no_order_of_events_harms_a_request_or_loses_a_cell(examples, situations):
+def test_no_order_of_events_harms_a_request_or_loses_a_cell(seeds):
     seen = Counter()
-    run_state_machine_as_test(lambda: Engine(seen), settings=settings(max_examples=examples, stateful_step_count=40))
-    print(dict(seen))
-    assert {situation for situation in situations if not seen[situation]} == set()
+    for seed in seeds:
+        try:
+            seen += run(seed)
+        except Exception as error:
+            raise AssertionError(f"run({seed}) fails") from error
+    assert SITUATIONS - seen.keys() == set()
