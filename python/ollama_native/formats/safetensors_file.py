@@ -35,6 +35,8 @@ class _Types(Mapping[str, np.dtype[Any]]):
 
 DTYPES = _Types(F32="<f4", F16="<f2", BF16="bfloat16")
 _READABLE = _Types(F32="<f4", F16="<f2", BF16="bfloat16", U8="u1")
+_MOST_DIMENSIONS, _MOST_VALUES = 32, 2**60
+"""Of an array of F32 in NumPy."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class StoredTensor:
         values = np.fromfile(self.path, dtype, count, offset=self.offset + start * row_values * dtype.itemsize)
         if values.size != count:
             raise ModelFileError(f"{self.path} is incomplete: it shrank while it was being read")
-        return values.reshape(-1, *self.shape[1:])
+        return values.reshape(stop - start, *self.shape[1:])
 
     def run(self, rows: range) -> "StoredTensor":
         offset = self.offset + rows.start * math.prod(self.shape[1:]) * DTYPES[self.dtype].itemsize
@@ -96,8 +98,19 @@ def _check(path: Path, count: int, unit: str, limit: limits.Limit) -> None:
 
 
 def _tensor(path: Path, data_offset: int, entry: dict[str, Any]) -> StoredTensor:
-    start, stop = map(int, entry["data_offsets"])
-    dtype, shape = entry["dtype"], tuple(map(int, entry["shape"]))
-    if start < 0 or (dtype in _READABLE and stop - start != math.prod(shape) * _READABLE[dtype].itemsize):
+    start, stop = _counts(entry["data_offsets"])
+    dtype, shape = entry["dtype"], _counts(entry["shape"])
+    # A length of 0 would hide any others, and no array can have them.
+    if not isinstance(dtype, str) or math.prod(filter(None, shape)) > _MOST_VALUES:
+        raise ValueError("no type or shape of a tensor")
+    if stop < start or (dtype in _READABLE and stop - start != math.prod(shape) * _READABLE[dtype].itemsize):
         raise ValueError("the offsets do not fit the shape")
     return StoredTensor(path, data_offset + start, dtype, shape)
+
+
+def _counts(values: object) -> tuple[int, ...]:
+    if not isinstance(values, list) or len(values) > _MOST_DIMENSIONS:
+        raise ValueError("no short list")
+    if not all(type(value) is int and 0 <= value < 2**64 for value in values):
+        raise ValueError("no list of counts")
+    return tuple(values)
