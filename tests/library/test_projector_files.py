@@ -18,6 +18,7 @@ import pytest
 from ollama_native.errors import ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats.gguf_file import read_header
+from ollama_native.formats.gguf_writer import encode_header
 from ollama_native.formats.library import projector
 from ollama_native.formats.library.projector import families
 from ollama_native.formats.stream import Stream
@@ -31,6 +32,7 @@ from ollama_native.store.names import Name
 from ollama_native.store.store import Store
 from tests.families import tiny
 from tests.formats.ggufs import tensors_of, write_gguf
+from tests.fuzz.tiny import OUTLINES
 from tests.library.towers import Layout, tower
 
 
@@ -104,6 +106,24 @@ def test_an_old_llava_projector_gets_its_type(tmp_path, blob):
     assert tensors_of(made) == tensors_of(old)
     with pytest.raises(ModelFileError, match=r"no type of projector.*mm\.0\.weight"):
         projector_file(spec(blob, clip(tmp_path / "odd.gguf", "resampler.query", has_vision_encoder=True)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "shapes", "reason"),
+    [
+        ({"vision.block_count": 2**31 - 1}, {}, "claims 2,147,483,647 blocks"),
+        ({}, {"mm.input_projection.weight": (32, 32, 0)}, "'mm.input_projection.weight' is empty"),
+        ({}, {"v.blk.0.attn_k.weight": None}, "'v.blk.0.attn_k.weight' is missing"),
+        ({"projector_type": ""}, {"mm.0.weight": (0,)}, "'mm.0.weight' is empty"),
+    ],
+)
+def test_a_projector_that_would_crash_llama_cpp_is_refused(tmp_path, keys, shapes, reason):
+    whole = OUTLINES["projector"]
+    shapes = {name: shape for name, shape in (whole.shapes | shapes).items() if shape}
+    damaged = replace(whole, keys=whole.keys | keys, shapes=shapes)
+    (path := tmp_path / "damaged.gguf").write_bytes(encode_header(damaged.metadata(), damaged.tensors()) + bytes(10**5))
+    with pytest.raises(ModelFileError, match=f"of tiny .*{reason}"):
+        projector_file(spec(tmp_path / "unread.gguf", path))
 
 
 def test_a_tower_of_another_architecture_is_refused_and_leaves_nothing(tmp_path, layout):

@@ -9,12 +9,22 @@ from contextlib import closing
 import psutil
 import pytest
 
-from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, NotEnoughMemoryError
+from ollama_native.errors import (
+    ClosedError,
+    Error,
+    InvalidRequestError,
+    ModelFileError,
+    NotEnoughMemoryError,
+    WorkerError,
+)
 from ollama_native.events import Failed, Text
+from ollama_native.options import LoadOptions
 from ollama_native.request import Request
 from ollama_native.runtime import spawning
 from ollama_native.runtime.durations import load_timeout_s
+from ollama_native.runtime.worker import Worker
 from tests.processes import PATIENCE_S, has_ended, python, wait_until
+from tests.runtime import fakes
 from tests.runtime.fakes import DONE
 from tests.runtime.workers import PARENT, ask, finish, posix_only, start, submit
 
@@ -84,6 +94,22 @@ def test_a_load_error_keeps_its_type():
 def test_a_crash_while_loading_reports_the_last_words():
     with pytest.raises(Error, match=r"exit status 134.*assertion failed: n_tokens > 0"):
         start("fatal")
+
+
+def fault_in_dry_run(spec, options, make_room):
+    signal.raise_signal(signal.SIGFPE)
+
+
+def fault_after_dry_run(spec, options, make_room):
+    make_room(fakes.estimate(spec.name, {}, {}))
+    signal.raise_signal(signal.SIGFPE)
+
+
+@posix_only
+@pytest.mark.parametrize(("load", "kind"), [(fault_in_dry_run, ModelFileError), (fault_after_dry_run, WorkerError)])
+def test_only_a_fault_in_the_dry_run_is_blamed_on_the_files(load, kind):
+    with pytest.raises(kind, match=f"signal {signal.SIGFPE:d}"):
+        Worker(fakes.spec(), LoadOptions(), load=load)
 
 
 def children():

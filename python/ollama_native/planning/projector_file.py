@@ -18,9 +18,17 @@ def projector_file(spec: ModelSpec, headers: Sequence[Header] | None = None) -> 
     """
     for path in spec.projectors:
         if projector.has_tower(parts := [read_header(path)]):
-            return path if projector.is_ready(parts[0]) else _derived(spec, parts)
+            return _checked(spec, parts[0]) if projector.is_ready(parts[0]) else _derived(spec, parts)
     headers = headers or [read_header(path) for path in spec.weights]
     return _derived(spec, headers) if projector.has_tower(headers) else None
+
+
+def _checked(spec: ModelSpec, header: Header) -> Path:
+    try:
+        projector.check_ready(header)
+    except ModelFileError as error:
+        raise ModelFileError(f"the projector of {spec.name} is damaged: {error}; pull or convert it again") from None
+    return header.path
 
 
 def _derived(spec: ModelSpec, parts: Sequence[Header]) -> Path:

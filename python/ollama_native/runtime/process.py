@@ -86,6 +86,11 @@ class ChildProcess:
         """How it ended, if nobody asked it to."""
         return self._error if isinstance(self._error, WorkerError) else None
 
+    @property
+    def faulted(self) -> bool:
+        """Whether it ended on a wrong address or a division by zero, which a lack of memory does not cause."""
+        return self._process.returncode in (-signal.SIGSEGV, -signal.SIGFPE)
+
     def submit(self, request: object, sink: Callable[[Any], None], *, stream: bool = True) -> Cancel:
         job_id = next(self._ids)
         data = channel.frame((job_id, request, stream))

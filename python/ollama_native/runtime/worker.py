@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ollama_native import machine, settings
-from ollama_native.errors import Error, WorkerError
+from ollama_native.errors import Error, ModelFileError, WorkerError
 from ollama_native.estimate import Estimate, MakeRoom
 from ollama_native.events import Cancel, Host, Sink
 from ollama_native.options import LoadOptions
@@ -109,6 +109,11 @@ class Worker:
             estimate.log_omissions()  # The child's own log is shown only for debugging.
             process.give_leave()
             self._await_any(process.ready)
+        elif process.crash and process.faulted and not process.question.done():
+            raise ModelFileError(
+                f"{self._name} cannot be loaded: llama.cpp crashed on the headers of its files, which are probably "
+                f"damaged; pull or convert the model again ({process.crash})"
+            )
         process.ready.result()
 
     def _await_any(self, *futures: Future[Any]) -> None:
