@@ -75,6 +75,7 @@ def test_random_choices_without_a_schema_make_an_object():
         ({"const": 2**53 + 1}, str(2**53 + 1), str(2**53)),
         ({"const": {"id": [-(2**64) - 1]}}, f'{{"id": [{-(2**64) - 1}]}}', f'{{"id": [{-(2**64)}]}}'),
         ({"const": 0.9999999999999999}, "0.9999999999999999", "1"),
+        ({"const": 1e-45}, "1e-45", "1.0000000000000001e-45"),
         ({**INTEGER, "enum": [2**64, "a"]}, str(2**64), '"a"'),
         ({**INTEGER, "minimum": 2**53 + 1}, str(2**70), str(2**53)),
         ({**INTEGER, "exclusiveMinimum": 2**53}, str(2**53 + 2), str(2**53)),

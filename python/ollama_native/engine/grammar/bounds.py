@@ -11,6 +11,8 @@ _LARGEST_EXACT = 2**53 - 1
 """Up to here a double holds each integer and its neighbours."""
 _EXACT_DIGITS = Context(prec=15, rounding=ROUND_FLOOR)
 """llguidance may read a fraction with more digits as the next double."""
+_EXACT_PLACES = 22
+"""It divides the digits by a power of ten, and a double holds none above this one."""
 _LARGEST_BOUND = 2**63 - 1024
 """The largest double that is a 64-bit integer."""
 _SMALLEST_BOUND = 1e-30
@@ -20,7 +22,9 @@ _SIDES = (("minimum", "exclusiveMinimum", -1), ("maximum", "exclusiveMaximum", 1
 
 def is_exact(number: float) -> bool:
     """Whether llguidance reads this number as it is."""
-    return abs(number) <= _LARGEST_EXACT and (number % 1 == 0 or _rounded_down(number) == number)
+    if not abs(number) <= _LARGEST_EXACT:
+        return False
+    return number % 1 == 0 or _rounded_down(number) == round(number, _EXACT_PLACES) == number
 
 
 def narrow_bounds(schema: dict[str, Any], where: str) -> None:
@@ -64,7 +68,7 @@ def _shorter_numbers(bounds: dict[str, float]) -> list[float]:
         whole, _, digits = f"{Decimal(repr(bound)):f}".partition(".")
         starts |= {float(f"{whole}.{digits[:count]}") for count in range(1, len(digits))}
     low, high = bounds.get("minimum", -math.inf), bounds.get("maximum", math.inf)
-    return sorted(start for start in starts if start % 1 and low <= start <= high)
+    return sorted(start for start in starts if start % 1 and is_exact(start) and low <= start <= high)
 
 
 def _number(value: object, key: str, where: str) -> float:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections import deque
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from ollama_native import limits
 from ollama_native.engine.grammar.faults import DEAD_END, GrammarError, plain_reason
 from ollama_native.engine.grammar.vocabulary import Vocabulary
 
@@ -17,6 +19,7 @@ __all__ = ["MOST_FORCED_TOKENS", "GrammarError", "Matcher"]
 
 MOST_FORCED_TOKENS = 256
 """How far ahead `forced` looks. A schema can force far more than a step can hold."""
+_OUT_OF_FUEL = re.compile("too big|fuel|[Tt]oo many (items|expressions)")
 
 
 class Matcher:
@@ -149,7 +152,8 @@ class Matcher:
 
     def _check(self) -> None:
         if self._native.is_error():
-            raise GrammarError(plain_reason(self._native.get_error()))
+            reason = plain_reason(self._native.get_error())
+            raise GrammarError(f"{reason}; {limits.GRAMMAR_FUEL.advice}" if _OUT_OF_FUEL.search(reason) else reason)
         if self._native.is_stopped() and not self._native.is_accepting():
             raise GrammarError(DEAD_END)
 

@@ -194,7 +194,7 @@ def _typed(schema: Schema, types: Set[str]) -> Schema:
 
 def _obstacle(schema: Mapping[str, Any]) -> str | None:
     if _is_long(schema.get("const")) or _is_long(schema.get("enum")):
-        return f"constants of over 15 digits {_ONLY_PLAIN}; write them as strings"
+        return f"constants of over 15 digits or 22 decimal places {_ONLY_PLAIN}; write them as strings"
     if any(map(looks_ahead, (schema.get("pattern", ""), *schema.get("patternProperties", ())))):
         return f"a pattern with look-around {_ONLY_PLAIN}"
     return next(
