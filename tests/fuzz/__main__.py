@@ -4,35 +4,32 @@ import argparse
 import faulthandler
 import os
 import pickle
+import resource
 import sys
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import suppress
 from pathlib import Path
 
-from tests.fuzz.chance import Steered
-from tests.fuzz.search import TARGETS, Search, opened, watched
+from tests.fuzz.search import TARGETS, Search, cpu_s, opened, watched
 from tests.models import ROOT
 
 _STUCK_S = 300
 """Python's signal handlers do not run inside native code, so a hang there ends the process instead."""
+_MOST_BYTES = 3 * 2**30
+"""For each process, so that an input which asks for all memory does not take the machine with it."""
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
     parser.add_argument("target", choices=TARGETS)
-    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--minutes", type=float, default=1, help="of CPU time, with that of any server it starts")
     parser.add_argument("--inputs", type=int, help="stop after so many, if there is time left")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--guided", action="store_true", help="steer by coverage; needs `pip install atheris`")
     parser.add_argument("--save", type=Path, default=ROOT / "build" / "fuzz", help="the folder for failing inputs")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="check only this saved input")
     asked = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith("OLLAMA_") and name != "OLLAMA_NATIVE_KERNELS"]:
-        del os.environ[name]
-    faulthandler.enable()
-    with ExitStack() as stack:
-        with _instrumented() if asked.guided else nullcontext():
-            draw, check = stack.enter_context(opened(asked.target))
+    _isolate()
+    with opened(asked.target) as (draw, check):
         if asked.replay:
             case = pickle.loads(asked.replay.read_bytes())
             print(f"{case!a:.4000}", flush=True)
@@ -40,10 +37,23 @@ def main():
             return 0
         search = Search(draw, _unless_stuck(check), asked.save, f"{asked.target}-{asked.seed}")
         print(f"If this process dies, the input that ended it is in {search.running}", flush=True)
-        if asked.guided:
-            _guide(search, asked, stack)
-        search.run(asked.seed, inputs=asked.inputs, seconds=60 * asked.minutes)
-        return _conclude(search)
+        started_s, used_s = time.monotonic(), cpu_s()
+        with suppress(KeyboardInterrupt):
+            search.run(asked.seed, inputs=asked.inputs, seconds=60 * asked.minutes)
+        search.close()
+        times = f"in {cpu_s() - used_s:.0f} s of CPU time and {time.monotonic() - started_s:.0f} s by the clock"
+        print(search.report().encode(errors="backslashreplace").decode(), times, flush=True)
+    return 1 if search.failures else 0
+
+
+def _isolate():
+    for name in [name for name in os.environ if name.startswith("OLLAMA_") and name != "OLLAMA_NATIVE_KERNELS"]:
+        del os.environ[name]
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if sys.platform == "linux" and soft == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, hard))
+    faulthandler.enable()
 
 
 def _unless_stuck(check):
@@ -57,35 +67,6 @@ def _unless_stuck(check):
         return check(case)
 
     return checked
-
-
-def _instrumented():
-    import atheris
-
-    return atheris.instrument_imports(include=["ollama_native"])
-
-
-def _guide(search, asked, stack):
-    """libFuzzer never returns, so the last input ends the process."""
-    import atheris
-
-    end = time.monotonic() + 60 * asked.minutes
-
-    def step(data):
-        search.step(Steered(data))
-        if time.monotonic() > end or search.inputs == asked.inputs:
-            stack.close()
-            os._exit(_conclude(search))
-
-    flags = [f"-seed={asked.seed + 1}", "-len_control=0", "-max_len=1024", "-verbosity=0", "-rss_limit_mb=4096"]
-    atheris.Setup([sys.argv[0], *flags, f"-artifact_prefix={asked.save}/"], step)
-    atheris.Fuzz()
-
-
-def _conclude(search):
-    search.close()
-    print(search.report().encode(errors="backslashreplace").decode(), flush=True)
-    return 1 if search.failures else 0
 
 
 if __name__ == "__main__":

@@ -98,18 +98,3 @@ class Chance(random.Random):
                 middle = text[:0] if way == 4 else novelty()
             text = text[:start] + middle + text[end:]
         return text
-
-
-class Steered(Chance):
-    """Takes its choices from a fuzzer's bytes, so that a small change in those is a small change in the input."""
-
-    def __init__(self, data):
-        super().__init__(data)
-        self._data = iter(data)
-
-    def getrandbits(self, bits):
-        taken = bytes(byte for _, byte in zip(range((bits + 7) // 8), self._data, strict=False))
-        return int.from_bytes(taken, "little") % 2**bits if taken else super().getrandbits(bits)
-
-    def random(self):
-        return self.getrandbits(16) / 2**16

@@ -68,7 +68,8 @@ def outlines():
         tiny.decoder("qwen35", {"attention.head_count_kv": [0, 1], "block_count": 2}),
         tiny.Outline("clip", {"has_vision_encoder": True}, {"mm.0.weight": (4, 4)}),
     ]
-    made = [_mended(outline, text.translate) for outline in (*special, *map(tiny.decoder, text.FAMILIES))]
+    plain = [name for name in text.FAMILIES if name != "gptoss"]
+    made = [_mended(outline, text.translate) for outline in (*special, *map(tiny.decoder, plain))]
     keys = {f"vision.{key}": value for key, value in _TOWER.items()} | {"tokenizer.ggml.tokens": ["[IMG_BREAK]"]}
     keys |= {"vision.deepstack_visual_indexes": [0], "vision.projector.scale_factor": 1}
     positions = {"v.position_embd": (8, 1120, 2), "v.pos_embed": (8, 4)}

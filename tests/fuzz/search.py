@@ -8,10 +8,12 @@ import sys
 import time
 import traceback
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import import_module
 from itertools import count
 from pkgutil import iter_modules
+
+import psutil
 
 from tests.fuzz import targets
 from tests.fuzz.chance import Chance
@@ -45,11 +47,13 @@ class Search:
         return self.outcomes.total()
 
     def run(self, seed, *, inputs=None, seconds=None):
-        """A seed's inputs are always the same, in the same order."""
-        end = time.monotonic() + (seconds or float("inf"))
+        """A seed's inputs are always the same, in the same order. `seconds` are those of `cpu_s`."""
+        end_s, looked_at = cpu_s() + (seconds or float("inf")), time.monotonic()
         for number in count() if inputs is None else range(inputs):
-            if time.monotonic() > end:
-                break
+            if time.monotonic() > looked_at + 1:  # Finding the children takes longer than most inputs.
+                looked_at = time.monotonic()
+                if cpu_s() > end_s:
+                    break
             self.step(Chance(f"{seed}/{number}"))
 
     def close(self):
@@ -95,6 +99,15 @@ def watched(check, case):
         signal.signal(signal.SIGPROF, handler)
     assert _peak_bytes() - peak < MOST_GROWTH_BYTES, f"memory grew by {_peak_bytes() - peak:,} bytes"
     return outcome
+
+
+def cpu_s():
+    """Of this process and all that it started, living or ended."""
+    total = 0
+    for process in psutil.Process(), *psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def _peak_bytes():

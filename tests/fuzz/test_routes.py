@@ -36,18 +36,25 @@ def test_every_request_gets_an_answer_or_a_refusal_in_its_dialect(check, route, 
     assert route not in SHAPES or SHAPES[route].weight < 4 or "200" in search.outcomes, search.report()
 
 
-def test_the_servers_processes_reach_only_their_own_mock(tmp_path):
+def test_a_servers_children_reach_only_their_own_mock(tmp_path):
     with running(MockRegistry()) as own, running(MockRegistry()) as other:
+        addresses = [("127.0.0.1", own.server_port), ("127.0.0.1", other.server_port), ("localhost", own.server_port)]
         script = f"""
-            import socket
-            socket.create_connection(("127.0.0.1", {own.server_port})).close()
-            print("reached", flush=True)
-            socket.create_connection(("127.0.0.1", {other.server_port})).close()
+            import functools, socket
+            from ollama_native.runtime.process import ChildProcess
+
+            for address in {addresses}:
+                child = ChildProcess(functools.partial(socket.create_connection, address))
+                print(child.ready.exception())
+                child.stop()
         """
         with python(script, fenced(tmp_path, own)) as process:
             said, complaint = process.communicate()
-    assert said == "reached\n"
-    assert "fenced off" in complaint
+    assert [line.split(" (")[0] for line in said.splitlines()] == [
+        "None",
+        "PermissionError: fenced off: socket.connect",
+        "PermissionError: fenced off: socket.getaddrinfo",
+    ], complaint
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,7 @@ import sys
 import pytest
 
 from tests.fuzz import search as searching
-from tests.fuzz.chance import Steered
 from tests.fuzz.search import Search
-from tests.fuzz.targets import names
 from tests.models import ROOT
 
 
@@ -50,10 +48,6 @@ def test_a_leap_in_memory_is_a_failure(tmp_path, monkeypatch):
     peaks = [0]
     monkeypatch.setattr(searching, "_peak_bytes", lambda: peaks[-1])
     assert "memory grew" in searched(lambda _: peaks.append(10**9), tmp_path, inputs=1).report()
-
-
-def test_a_fuzzers_bytes_decide_the_input():
-    assert names.draw(Steered(b"abc")) == names.draw(Steered(b"abc")) != names.draw(Steered(b"abd"))
 
 
 @pytest.mark.parametrize(("saved", "status", "words"), [(None, 0, "durations-0: 30 inputs"), (("1m", 61), 1, "1m")])

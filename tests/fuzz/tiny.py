@@ -1,6 +1,6 @@
 """Models of random weights that are written in milliseconds, without torch. Each byte of a text is a token."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -71,16 +71,19 @@ def _projector():
 
 
 _HEAD_NORMS = {"attn_q_norm": _ROW, "attn_k_norm": _ROW}
+_RANKING = {"pooling_type": 4, "tokenizer.chat_template.rerank": "{query}?{document}"}
 _FACTORS = {"blk.0.attn_q.weight.lora_a": (WIDTH, 2), "blk.0.attn_q.weight.lora_b": (2, WIDTH)}
 OUTLINES = {
     "text": decoder("llama", {"tokenizer.chat_template": _JINJA}),
     "embedder": decoder("qwen3", {"pooling_type": 1}, _HEAD_NORMS),
-    "ranker": decoder("qwen3", {"pooling_type": 4}, _HEAD_NORMS, {"cls.output": (WIDTH, 1)}),
+    "ranker": decoder("qwen3", _RANKING, _HEAD_NORMS, {"cls.output": (WIDTH, 1)}),
     "projector": _projector(),
     "adapter": Outline("llama", {"general.type": "adapter", "adapter.type": "lora"}, _FACTORS),
 }
 
 
 @cache
-def file(name):
-    return OUTLINES[name].file()
+def file(kind, name=None):
+    """Files of one kind that differ in `name` are models of their own, which can be loaded side by side."""
+    outline = OUTLINES[kind]
+    return replace(outline, keys=outline.keys | {"general.name": name or kind}).file()

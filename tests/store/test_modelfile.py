@@ -130,6 +130,11 @@ def test_any_text_reads_back_exactly(text):
     assert Modelfile.parse(render(modelfile)) == modelfile
 
 
+def test_a_carriage_return_in_the_first_value_is_not_taken_for_the_editors():
+    modelfile = Modelfile("a\r\nb", system="c\r\nd")
+    assert Modelfile.parse(render(modelfile)) == modelfile
+
+
 def test_text_is_written_in_ollamas_syntax_wherever_that_can_hold_it():
     texts = ["plain", "two\nlines", " padded", '"Be brief"', 'a "b"\nc']
     assert render(Modelfile("base", licenses=texts)).split("LICENSE ")[1:] == [

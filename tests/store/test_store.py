@@ -49,6 +49,7 @@ def test_names_get_ollamas_defaults_and_are_shown_without_them(text, path, shown
         "-m",
         "é",
         "m" * 81,
+        "h" * 256 + "/n/m",
     ],
 )
 def test_invalid_names_are_refused(store, name):

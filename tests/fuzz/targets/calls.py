@@ -19,7 +19,9 @@ from tests.fuzz.readers import Reply, check_reply, outcome, prose
 _NAME, _ARGUMENTS = Slot.NAME, Slot.ARGUMENTS
 _MORE_FORMS = {
     "with an id": JsonCalls("[TOOL_CALLS]", "[TOOL_CALLS]", (_NAME, Id("[CALL_ID]"), "[ARGS]", _ARGUMENTS)),
-    "numbered": JsonCalls("<|calls|>", "<|calls|>", (_NAME, ":", Slot.NUMBER, "<|with|>", _ARGUMENTS), "<|and|>", "<|.|>"),
+    "numbered": JsonCalls(
+        "<|calls|>", "<|calls|>", (_NAME, ":", Slot.NUMBER, "<|with|>", _ARGUMENTS), "<|and|>", "<|.|>"
+    ),
     "named by its key": JsonCalls("<|tools|>", "<|tools|>[", ('{"', _NAME, '": ', _ARGUMENTS, "}"), ", ", "]<|end|>"),
     "in a tag": JsonCalls("<function=", "<function=", (_NAME, ">", _ARGUMENTS), tail="</function>"),
     "fenced": JsonCalls("```json", "```json\n", tail="\n```"),
@@ -40,7 +42,10 @@ def draw(chance):
     syntax, is_valid = SYNTAXES[form], chance.one_in(3)
     names = chance.sample(schemas.TOOL_NAMES, 2)
     plain = {key: kind for key, (kind, _) in _VALUES.items()}
-    asked = {"tools": [tool(name, **plain) if is_valid else schemas.tool(chance, name) for name in names], "think": True}
+    asked = {
+        "tools": [tool(name, **plain) if is_valid else schemas.tool(chance, name) for name in names],
+        "think": True,
+    }
     calls = tuple(chance.some(lambda: _call(chance, syntax.calls, names, is_valid), 3)) if syntax.calls else ()
     thinking = prose(chance) if syntax.thinking and chance.one_in(2) else ""
     content = prose(chance) if not calls or (syntax.calls.anywhere and chance.one_in(2)) else ""
@@ -99,7 +104,11 @@ def _written(chance, form, calls):
 
     def one(call):
         name = json.dumps(call.name, ensure_ascii=escaped)[1:-1] if form.is_object else call.name
-        slots = {_NAME: name, _ARGUMENTS: json.dumps(call.arguments, ensure_ascii=escaped, indent=indent), Slot.NUMBER: "0"}
+        slots = {
+            _NAME: name,
+            _ARGUMENTS: json.dumps(call.arguments, ensure_ascii=escaped, indent=indent),
+            Slot.NUMBER: "0",
+        }
         parts = HERMES.call if form.is_announced and chance.one_in(8) else form.call
         return "".join(f"{p.before}k7{p.after}" if isinstance(p, Id) else slots.get(p, p) for p in parts)
 
@@ -110,6 +119,8 @@ def _written(chance, form, calls):
 
 def _check_nothing_is_lost(tags, text, whole):
     """Only padding and one pair of tags may go."""
-    written, thinking, content = (each.translate(dict.fromkeys(whitespace.encode())) for each in (text, whole.thinking, whole.text))
+    written, thinking, content = (
+        each.translate(dict.fromkeys(whitespace.encode())) for each in (text, whole.thinking, whole.text)
+    )
     openings, closings = (["", tags.opening], ["", tags.closing]) if tags else ([""], [""])
     assert written in [opening + thinking + closing + content for opening in openings for closing in closings], whole

@@ -23,7 +23,7 @@ def check(case):
         seconds = keep_alive_s(value)
     except InvalidRequestError as error:
         assert meant is None
-        assert str(error).startswith("keep_alive")
+        assert str(error).startswith("keep_alive")  # noqa: PT017
         return "refused"
     assert value is None or seconds == math.inf or 0 <= seconds <= LONGEST_S
     assert meant is None or math.isclose(seconds, meant)

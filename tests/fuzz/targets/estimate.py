@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
-from ollama_native.errors import Error
+from ollama_native.errors import InvalidRequestError, ModelFileError
 from ollama_native.options import LoadOptions
 from ollama_native.planning.dry_run import dry_run
 from ollama_native.planning.source import Source
@@ -34,8 +34,7 @@ def _check(base, case):
     options = LoadOptions(num_thread=1, num_gpu=0)
     try:
         run = dry_run(Source(spec, options), options)
-    except Error as error:
-        assert type(error) is not Error, error
+    except (InvalidRequestError, ModelFileError):
         return "refused"
     assert run.estimate.size_bytes > 0
     return "estimated without its projector" if run.blindness else "estimated"

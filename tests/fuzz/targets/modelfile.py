@@ -60,7 +60,7 @@ def _check(path, case):
         elif isinstance(case, str):
             case = Modelfile.parse(case)
     except InvalidRequestError as error:
-        assert re.match(r"\(line [1-9]\d*\): |no FROM line|.* is not a Modelfile", str(error)), error
+        assert re.match(r"\(line [1-9]\d*\): |no FROM line|.* is not a Modelfile", str(error)), error  # noqa: PT017
         return "refused"
     json.dumps(case.parameters, allow_nan=False)
     for name in "", "model":

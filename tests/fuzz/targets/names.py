@@ -33,7 +33,7 @@ def _check_name(text):
     try:
         name = Name.parse(local_name(text))
     except (HostedError, InvalidRequestError) as error:
-        assert len(str(error)) < 400
+        assert len(str(error)) < 400  # noqa: PT017
         return "refused"
     _check_inside(*name)
     assert [part.lower() for part in Name.parse(str(name))] == [part.lower() for part in name]

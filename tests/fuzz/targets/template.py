@@ -21,15 +21,41 @@ from tests.fuzz import schemas
 _STEPS = 20_000
 """Below the real limit, so that an endless loop costs little, and one whose work is not counted stands out."""
 _TURN = "{{ .Tools }}{{ range .Messages }}<|{{ .Role }}|>{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}"
-_TURN += "{{ .Content }}{{ if .ToolCalls }}HEAD{{ range $i, $c := .ToolCalls }}CALL{{ end }}TAIL{{ end }}<|end|>{{ end }}"
+_TURN += (
+    "{{ .Content }}{{ if .ToolCalls }}HEAD{{ range $i, $c := .ToolCalls }}CALL{{ end }}TAIL{{ end }}<|end|>{{ end }}"
+)
 _NAME, _ARGUMENTS = "{{ .Function.Name }}", "{{ .Function.Arguments }}"
-_AROUND = ["", "", "<tool_call>", "</tool_call>", "[TOOL_CALLS]", "Action:", "```json", "```", *"[]{} \n,", '{"calls": [']
+_AROUND = [
+    "",
+    "",
+    "<tool_call>",
+    "</tool_call>",
+    "[TOOL_CALLS]",
+    "Action:",
+    "```json",
+    "```",
+    *"[]{} \n,",
+    '{"calls": [',
+]
 _IN_CALL = [_NAME, _ARGUMENTS, "{{ .ID }}", "{{ $i }}", '"id": "{{ .ID }}", ', "[ARGS]", "{{ json . }}", *'{}":, ']
 _CALLS = [f'{{"name": "{_NAME}", "arguments": {_ARGUMENTS}}}', f'{{"arguments": {_ARGUMENTS}, "tool": "{_NAME}"}}']
-_CALLS += [f'{{"{_NAME}": {_ARGUMENTS}}}', f"<function={_NAME}>{_ARGUMENTS}</function>", f"{_NAME}:{{{{ $i }}}}<|a|>{_ARGUMENTS}"]
+_CALLS += [
+    f'{{"{_NAME}": {_ARGUMENTS}}}',
+    f"<function={_NAME}>{_ARGUMENTS}</function>",
+    f"{_NAME}:{{{{ $i }}}}<|a|>{_ARGUMENTS}",
+]
 _SEEDS = [prompt_cases.AGENT, prompt_cases.LEGACY, prompt_cases.INFILL, prompt_cases.THINKING, GO_TEMPLATE]
 _SEEDS += ['{{ (print .Prompt .Response "<end>") | printf "%s" }}', *(source for source, _ in RENDERED)]
-_SCRAPS = ["{{", "}}", "{{ end }}", "{{ else }}", "{{ if . }}", "{{ range . }}", '{{ define "t" }}', '{{ template "t" }}']
+_SCRAPS = [
+    "{{",
+    "}}",
+    "{{ end }}",
+    "{{ else }}",
+    "{{ if . }}",
+    "{{ range . }}",
+    '{{ define "t" }}',
+    '{{ template "t" }}',
+]
 _SCRAPS += ['{{ block "b" . }}', "{{-", "-}}", "/*", "*/", "$x :=", "0x1p", "1e999", "9" * 30, "1i", "%[9]*.*", *ATOMS]
 _TOOL, _MESSAGE = "(index $.Tools 0)", "(index $.Messages 0)"
 _PARAMETERS = f"{_TOOL}.Function.Parameters"
@@ -87,7 +113,9 @@ def _on_chat_values(chance):
     layout = chance.choice(["%v", "%+v", "%#v", "%.0s", "%q", "%x", "%d", "%T", "%9999v", "%.9999f", "%U", "%*v"])
     head = chance.choice(["", f'printf "{layout}"', chance.choice(_FUNCTIONS)])
     action = " ".join([head, *chance.some(value, 2 if head else 1, 1)])
-    loop = "{{ range 9999999 }}{{ $x := ACTION }}{{ end }}" if chance.one_in(20) else "{{ range ACTION }}{{ . }}{{ end }}"
+    loop = (
+        "{{ range 9999999 }}{{ $x := ACTION }}{{ end }}" if chance.one_in(20) else "{{ range ACTION }}{{ . }}{{ end }}"
+    )
     return "{{ if .Messages }}{{ end }}" + (loop if chance.one_in(4) else "{{ ACTION }}").replace("ACTION", action)
 
 

@@ -24,7 +24,8 @@ def draw(chance):
     data = tiff(samples, kind, alpha, order=chance.choice("<>"), **layout, **odd)
     if chance.one_in(3):
         return data[:-200] + chance.damaged(data[-200:]) if chance.one_in(2) else chance.damaged(data), None
-    return data, None if odd else (shape[1], shape[0])
+    is_valid = not odd and (kind, dtype.kind) != ("lab", "f")  # TIFF defines that space only in integers.
+    return data, (shape[1], shape[0]) if is_valid else None
 
 
 def check(case):

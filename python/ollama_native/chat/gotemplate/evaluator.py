@@ -96,7 +96,9 @@ class Evaluator:
         if include.name not in self._bodies:
             raise TemplateError(f"template {quote(include.name)} not defined")
         if self._depth == self._deepest:
-            raise TemplateError(f"templates call each other more than {self._deepest} deep; {limits.TEMPLATE_DEPTH.advice}")
+            raise TemplateError(
+                f"templates call each other more than {self._deepest} deep; {limits.TEMPLATE_DEPTH.advice}"
+            )
         data = self._pipeline(include.pipeline, dot) if include.pipeline else None
         self._depth += 1
         self.run(self._bodies[include.name], data)

@@ -74,7 +74,9 @@ def _url(chance):
 
 
 def _pattern(chance):
-    return chance.mutated(schemas.pattern(chance), schemas.PATTERN_SCRAPS) if chance.one_in(3) else schemas.pattern(chance)
+    return (
+        chance.mutated(schemas.pattern(chance), schemas.PATTERN_SCRAPS) if chance.one_in(3) else schemas.pattern(chance)
+    )
 
 
 def _format(chance):

@@ -2,13 +2,15 @@
 
 import json
 
+_EXCUSES = {501: "does not support", 502: "if it has no TLS, add --insecure"}
+"""As in Ollama, a model that writes text is "not implemented" as an embedding model. The mock registry has no TLS."""
+
 
 def check(asked, response):
     """Raises `AssertionError` unless this is a proper answer or a proper refusal."""
     status, kind = response.status_code, response.headers.get("content-type", "").partition(";")[0]
     said = f"the server said {status} {response.text[-600:]!a} to {asked.method} {asked.path}"
-    # As in Ollama, a model that writes text is "not implemented" as an embedding model.
-    assert status < 500 or (status == 501 and "does not support" in response.text), said
+    assert status < 500 or (status in _EXCUSES and _EXCUSES[status] in response.text), said
     if asked.method == "HEAD" or status in (301, 307) or response.text in ("Ollama is running", "404 page not found"):
         return
     if status >= 400:

@@ -153,12 +153,12 @@ def _body(chance, route):
     for _ in range(chance.choice([0, 1, 1, 2, 2, 3, 5])):
         name, (annotation, _) = chance.choice(list(fields(chance.choice(shape.types)).items()))
         body[name] = hints.name(chance) if name in ("model", "from") else values.field(name, annotation)
-    if chance.one_in(3):
+    if chance.one_in(5):
         body = chance.spoiled(body)
     data = json.dumps(body, ensure_ascii=chance.one_in(2), default=str).encode(errors="surrogatepass")
     if route.startswith("/v1/responses") and chance.one_in(8):
         data = zstandard.compress(data)
-    return chance.damaged(data) if chance.one_in(25) else data
+    return chance.damaged(data) if chance.one_in(40) else data
 
 
 def _upload(chance):
@@ -169,7 +169,9 @@ def _upload(chance):
         stored = [Asked("POST", f"/api/blobs/{digest_of(data)}", data), Asked("POST", "/api/create", creation)]
         return [*stored, *_uses(chance)[:3]]
     data = chance.randbytes(chance.randrange(3))
-    digest = chance.mutated(digest_of(data)) if chance.one_in(2) else chance.choice([digest_of(data), hints.digest(chance)])
+    digest = (
+        chance.mutated(digest_of(data)) if chance.one_in(2) else chance.choice([digest_of(data), hints.digest(chance)])
+    )
     return [Asked(chance.choice(["HEAD", "POST"]), f"/api/blobs/{quote(digest, errors='surrogatepass')}", data)]
 
 

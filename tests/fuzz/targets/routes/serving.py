@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tests.chat import prompt_cases
 from tests.chat.harmony.samples import GO_TEMPLATE
 from tests.fuzz import tiny
 from tests.fuzz.targets.routes import fence, hints, replies
-from tests.server.running import Server
+from tests.server.running import SERVE, Server
 from tests.store.mock_registry import MockRegistry, running
 from tests.store.stores import digest_of
 
@@ -30,6 +30,7 @@ _MODELS = {
     "ranker": {"model": "ranker"},
 }
 _PARAMETERS = {"num_predict": 12, "num_thread": 1}
+_SERVE_IF_FENCED = f"from sitecustomize import refuse_others; {SERVE}"
 
 
 class _Server(Server):
@@ -49,7 +50,7 @@ def checking():
         _write_store(folder / "first")
         shutil.copytree(folder / "first", folder / "store")
         settings = {"OLLAMA_MODELS": str(folder / "store"), "OLLAMA_MAX_LOADED_MODELS": "8", **fenced(folder, registry)}
-        server = stack.enter_context(_Server(**settings))
+        server = stack.enter_context(_Server(_SERVE_IF_FENCED, **settings))
         try:
             yield partial(_check, server, registry, folder)
         finally:
@@ -70,13 +71,15 @@ def fenced(folder, registry):
 
 def names_another_host(body, own):
     """Whether a text in it could be a model's name with a host other than the mock's, or one that it stands in for."""
-    with suppress(ValueError, RecursionError):
+    try:
         fields = json.JSONDecoder().raw_decode(body.decode("utf-8-sig", "replace").lstrip())[0]
-        for key, value in fields.items() if isinstance(fields, dict) else ():
-            if key.lower() in ("model", "name", "from") and isinstance(value, str):
-                *host, _, _ = ["", *re.sub(r"\A[a-z]+://", "", value).split("/")]
-                if host[1:] not in ([], [own], ["hf.co"], [".."]):
-                    return True
+    except (ValueError, RecursionError):
+        return b"/" in body  # The server might be more lenient.
+    for key, value in fields.items() if isinstance(fields, dict) else ():
+        if key.lower() in ("model", "name", "from") and isinstance(value, str):
+            *host, _, _ = ["", *re.sub(r"\A[a-z]+://", "", value).split("/")]
+            if host[1:] not in ([], [own], ["hf.co"], [".."]):
+                return True
     return False
 
 
@@ -91,6 +94,8 @@ def _check(server, registry, folder, case):
             statuses.append(response.status_code)
             replies.check(asked, response)
             assert "fenced off" not in response.text, f"the server tried another address: {response.text}"
+            if response.status_code >= 400 and asked.path == "/api/create":
+                break
     finally:
         log, seen, registry.seen = server.unread_log(), registry.seen, []
         if case[0].path.startswith(_CHANGES):
@@ -109,7 +114,7 @@ def _write_store(root):
     (root / "blobs").mkdir(parents=True)
     layer(media.ADAPTER, tiny.file("adapter"))
     for name, parts in _MODELS.items():
-        layers = [layer(media.MODEL, tiny.file(parts["model"])), layer(media.PARAMS, media.compact(_PARAMETERS))]
+        layers = [layer(media.MODEL, tiny.file(parts["model"], name)), layer(media.PARAMS, media.compact(_PARAMETERS))]
         layers += [layer(media.PROJECTOR, tiny.file("projector"))] if "projector" in parts else []
         layers += [layer(media.TEMPLATE, parts["template"].encode())] if "template" in parts else []
         config = layer(media.CONFIG, media.compact({"model_format": "gguf", **parts.get("config", {})}))

@@ -33,7 +33,7 @@ class Values:
             return self.of(arguments[0], depth)
         if isinstance(origin, type) and issubclass(origin, collections.abc.Mapping):
             return dict(chance.some(lambda: (chance.text(valid=True), self.of(arguments[1], depth + 1)), 2))
-        if isinstance(origin, type) and issubclass(origin, collections.abc.Iterable) or _is_sequence(origin):
+        if (isinstance(origin, type) and issubclass(origin, collections.abc.Iterable)) or _is_sequence(origin):
             return chance.some(lambda: self.of(arguments[0], depth + 1), 2, 1)
         if members := fields(annotation):
             chosen = [name for name, (_, required) in members.items() if required or chance.one_in(3)]
@@ -57,9 +57,15 @@ def fields(annotation):
     if typing_extensions.is_typeddict(annotation):
         hints = typing_extensions.get_type_hints(annotation, include_extras=True)
         return {name: (hint, typing.get_origin(hint) is typing_extensions.Required) for name, hint in hints.items()}
-    if isinstance(annotation, type) and not typing.get_origin(annotation) and issubclass(annotation, pydantic.BaseModel):
+    if (
+        isinstance(annotation, type)
+        and not typing.get_origin(annotation)
+        and issubclass(annotation, pydantic.BaseModel)
+    ):
         annotation.model_rebuild()
-        return {info.alias or name: (info.annotation, info.is_required()) for name, info in annotation.model_fields.items()}
+        return {
+            info.alias or name: (info.annotation, info.is_required()) for name, info in annotation.model_fields.items()
+        }
     return {}
 
 
