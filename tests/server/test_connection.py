@@ -1,6 +1,7 @@
 """What a client can do to a connection before its request reaches a route."""
 
 import json
+import signal
 import socket
 from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
@@ -77,6 +78,32 @@ def test_a_silent_client_is_dropped_but_not_between_requests():
                 with suppress(ConnectionResetError):
                     assert connection.recv(1) == b""
         assert exchange(idle, HEAD + FRAMINGS["sized"])[0] == 404
+
+
+COUNTING = """
+import gc, signal, sys
+from ollama_native.server.connection import Connection
+
+def count(*_):
+    gc.collect()
+    print("connections:", sum(isinstance(each, Connection) for each in gc.get_objects()), file=sys.stderr, flush=True)
+
+signal.signal(signal.SIGUSR1, count)
+"""
+
+
+@posix_only
+def test_a_connection_that_is_reset_is_forgotten():
+    with Server(COUNTING + SERVE) as server:
+        for _ in range(20):
+            with connect(server) as connection:
+                connection.sendall(HEAD + FRAMINGS["sized"])
+                connection.recv(1)  # Closing with the rest unread resets it.
+        server.http.get("/")
+        server.process.send_signal(signal.SIGUSR1)
+        server.http.get("/")
+        server.process.terminate()
+        assert int(server.log().split()[-1]) <= 3
 
 
 @posix_only

@@ -22,7 +22,8 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
-        super().connection_lost(exc)
+        # Told of an error, it would leave its idle timer running, which holds all this in memory for an hour.
+        super().connection_lost(None)
 
     def data_received(self, data: bytes) -> None:
         self._stop_waiting()
