@@ -12,6 +12,8 @@ SHORTEST_SOAK_S = 600
 """A shorter run is still warming up when it ends, and may not come to every kind of fault."""
 WARM_UP_SHARE = 1 / 3
 """Of a process's life under load. Its cache is touched, and its pools of threads filled, only as they are needed."""
+MEMORY_SLACK = 0.025
+"""For the server that is 1.6 MB, which a leak of 200 bytes a request exceeds on two cores."""
 NOTICE_S = 5.0
 """A request that is sent so soon after a worker's end may still have been given to that worker."""
 
@@ -19,14 +21,14 @@ NOTICE_S = 5.0
 class _Measure(NamedTuple):
     name: str
     of: Callable[[Sample], float]
-    allowance: float
-    """How far the median may rise. Connections come and go, and an allocator keeps what its peak needed."""
+    allowance: Callable[[float], float]
+    """How far the median may rise from a value. Connections come and go, and an allocator keeps what its peak took."""
 
 
 _MEASURES = (
-    _Measure("MB resident", lambda sample: sample.resident_bytes / 1e6, 8),
-    _Measure("descriptors", lambda sample: sample.descriptors, 12),
-    _Measure("threads", lambda sample: sample.threads, 6),
+    _Measure("MB resident", lambda sample: sample.resident_bytes / 1e6, lambda early: early * MEMORY_SLACK),
+    _Measure("descriptors", lambda sample: sample.descriptors, lambda _: 12),
+    _Measure("threads", lambda sample: sample.threads, lambda _: 6),
 )
 
 
@@ -130,9 +132,9 @@ def _growth(title: str, samples: list[Sample]) -> Check:
     figures, failures = [], []
     for name, of, allowance in _MEASURES:
         early, late = median(map(of, warm[:quarter])), median(map(of, warm[-quarter:]))
-        figures.append(f"{early:.0f} to {late:.0f} {name}")
-        if late - early > allowance:
-            failures.append(f"grew from {figures[-1]}, by more than {allowance}")
+        figures.append(f"{round(early, 1):g} to {round(late, 1):g} {name}")
+        if late - early > allowance(early):
+            failures.append(f"grew from {figures[-1]}, by more than {allowance(early):.2g}")
     return Check(title, f"{', '.join(figures)}, over {(warm[-1].at - warm[0].at) / 60:.0f} minutes", failures)
 
 

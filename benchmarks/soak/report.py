@@ -23,7 +23,8 @@ def lines(record: Record, checks: list[Check]) -> Iterator[str]:
     for model, seconds in sorted(waits.items()):
         requests = sum(each.model == model for each in record.exchanges)
         counts = ([each.model for each in group].count(model) for group in (loads, record.evicted, record.faults))
-        yield f"| {model} | {requests:,} | {median(seconds):.1f} | {max(seconds):.1f} | {' | '.join(map(str, counts))} |"
+        cells = [model, f"{requests:,}", f"{median(seconds):.1f}", f"{max(seconds):.1f}", *map(str, counts)]
+        yield f"| {' | '.join(cells)} |"
     yield "\n| Check | Result | Figures |\n|---|---|---|"
     for check in checks:
         yield f"| {check.title} | {'FAILED' if check.failures else 'passed'} | {check.figures} |"

@@ -95,6 +95,13 @@ def test_a_leak_of_one_a_minute_shows(record, leak):
     assert failed(record) == ["Server", "Worker of a"]
 
 
+def test_memory_may_settle_but_not_creep(record):
+    record.server.samples = samples(0, 1800, megabytes=0.1)
+    assert failed(record) == []
+    record.server.samples = samples(0, 1800, megabytes=0.25)
+    assert failed(record) == ["Server"]
+
+
 def test_some_worker_must_live_long_enough_to_show_a_leak(record):
     record.workers[2].samples = samples(101, 900)
     assert failed(record) == ["Workers"]

@@ -31,8 +31,16 @@ from tests.engine.simulation import END, WORDS, Context, InjectedError, Rows, Sa
 
 VOCABULARY = Vocabulary(lambda token: b"%c" % (ord("a") + token), {END})
 MISHAPS = {
-    **{"model": 0.005, "draft model": 0.005, "encoder": 0.03, "sampler": 0.005, "checkpoint": 0.2, "rewind": 0.1},
-    **{"import": 0.1, "export": 0.05, "state": 0.3, "disk": 0.1},
+    "model": 0.005,
+    "draft model": 0.005,
+    "encoder": 0.03,
+    "sampler": 0.005,
+    "checkpoint": 0.2,
+    "rewind": 0.1,
+    "import": 0.1,
+    "export": 0.05,
+    "state": 0.3,
+    "disk": 0.1,
 }
 """The chance that each call fails, in a run that has the mishap at all."""
 EVENTS = 40
@@ -294,7 +302,7 @@ class Machine:
         scheduler = self.generator._scheduler
         assert not any([scheduler._running, scheduler._waiting, scheduler._following, scheduler._looking])
         assert not (self.generator._drafter and self.generator._drafter._replies)
-        assert not (self.encoder._prepared or self.encoder._begun)
+        assert not any([self.encoder._prepared, self.encoder._begun])
         while self.cache.evict():
             pass
         assert not self.context.cells, "cells were leaked"
