@@ -19,3 +19,15 @@ def harmless(text: str) -> str:
 def one_line(text: str) -> str:
     """`harmless`, and unable to pass for a second message."""
     return harmless(" ".join(line.strip() for line in text.splitlines()))
+
+
+def guard_log() -> None:
+    """For our own programs: make harmless whatever is logged to standard error, tracebacks included."""
+    import logging
+
+    class Harmless(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return harmless(super().format(record))
+
+    if logging.lastResort:
+        logging.lastResort.setFormatter(Harmless())

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ollama_native import Model
-from ollama_native.cli.terminal import harmless
+from ollama_native.printable import harmless
 from tests.cli.processes import COMMAND, CTRL_C, Terminal, failure, output, run, started
 from tests.models import COUNT, EMBEDDING_MODEL
 

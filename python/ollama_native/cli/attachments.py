@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from ollama_native.cli.terminal import harmless, print_note
+from ollama_native.cli.terminal import print_note
 from ollama_native.errors import InvalidRequestError
+from ollama_native.printable import harmless
 
 _MAX_BYTES = 100 * 2**20
 _LONGEST_PATH = 1024

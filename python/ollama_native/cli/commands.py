@@ -9,6 +9,7 @@ import typer
 from ollama_native import __version__
 from ollama_native.cli import completion, spelling
 from ollama_native.errors import InvalidRequestError, UnsupportedError
+from ollama_native.printable import guard_log
 
 app = typer.Typer(
     help="Run language models. Commands use the server at OLLAMA_HOST if there is one, and work without it.",
@@ -24,6 +25,7 @@ _ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 def parse_and_run(words: list[str]) -> int:
     """Returns the exit status. Typer itself ends quietly on Ctrl-C and on a closed pipe."""
+    guard_log()
     invoke = partial(app, spelling.for_typer(words), prog_name="ollama-native", standalone_mode=False)
     if completion.asked_by_bash():
         completion.answer_bash(invoke)
@@ -108,6 +110,8 @@ def serve() -> None:
     """Serve the Ollama, OpenAI and Anthropic HTTP APIs (also: start).
 
     OLLAMA_HOST sets the address (127.0.0.1:11434), and OLLAMA_MODELS the store (~/.ollama/models).
+    Variables named OLLAMA_NATIVE_MAX_* limit what a request may cost. A refusal names its variable, and
+    docs/limits.md lists them all.
     """
     from ollama_native.cli import serving
 
@@ -244,6 +248,18 @@ def import_model(
     from ollama_native.cli import managing
 
     managing.import_model(file, name)
+
+
+@app.command()
+def verify(
+    names: Annotated[list[str] | None, _model("Models in the store at OLLAMA_MODELS, or else all.", "MODEL...")] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Fetch damaged and missing blobs again.")] = False,
+    insecure: _Insecure = False,
+) -> None:
+    """Find damaged and missing blobs."""
+    from ollama_native.cli import verifying
+
+    verifying.verify(names or [], repair=repair, insecure=insecure)
 
 
 @app.command("help")

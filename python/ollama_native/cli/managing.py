@@ -101,7 +101,7 @@ def _unload(connection: Connection, name: str) -> None:
 def export_model(name: str, path: Path) -> None:
     from ollama_native.store import archive
 
-    _note_a_far_server()
+    note_a_far_server()
     with terminal_progress(plain=True) as show:
         archive.export_model(Store(), name, path, show)
 
@@ -109,13 +109,13 @@ def export_model(name: str, path: Path) -> None:
 def import_model(path: Path, name: str | None) -> None:
     from ollama_native.store import archive
 
-    _note_a_far_server()
+    note_a_far_server()
     with terminal_progress(plain=True) as show:
         stored = archive.import_model(Store(), path, name, show)
     print(f"imported '{stored}'", flush=True)
 
 
-def _note_a_far_server() -> None:
+def note_a_far_server() -> None:
     connection = Connection.find()
     if connection.is_far:
         print_note(f"this uses the store at {Store().root}, not that of the server at {connection.url}")

@@ -1,5 +1,6 @@
 """`serve`."""
 
+from ollama_native.printable import guard_log
 from ollama_native.runtime.spawning import start_spare
 
 
@@ -8,4 +9,5 @@ def serve() -> None:
     start_spare()
     from ollama_native import server
 
+    guard_log()
     server.serve()

@@ -49,7 +49,7 @@ def export_model(store: Store, name: str, path: str | os.PathLike[str], progress
             _append(file, member, len(content), iter([content]))
         for member, layer in {_member_name(layer): layer for layer in manifest.blobs}.items():
             step = Progress(f"exporting {layer.sha256[:12]}", layer.digest)
-            damaged = f"model '{name}' is damaged: {store.blob_path(layer)} has changed; delete it and pull again"
+            damaged = f"model '{name}' is damaged: {store.blob_path(layer)} has changed; `verify` says how to mend it"
             with closing(reported(Stream(layer.size, _stored(store, name, layer)), step, report)) as chunks:
                 _append(file, member, layer.size, _verified(chunks, layer, damaged))
         file.write(bytes(2 * tarfile.BLOCKSIZE))

@@ -1,4 +1,4 @@
-"""Remembers what was slow to learn from a blob. A blob never changes, so nothing here goes stale."""
+"""Remembers what was slow to learn from a blob. It is learnt again if the file changes, as when it is mended."""
 
 from __future__ import annotations
 
@@ -23,7 +23,16 @@ FOLDER = "derived"
 def remembered(store: Store, layer: Layer, kind: str, learn: Callable[..., Any], *arguments: Hashable) -> Any:
     """`learn(*arguments)` as JSON, kept for as long as the blob. `kind` must change whenever the answer would."""
     path = store.own / FOLDER / f"{layer.file_name}.{kind}-{__version__}.json"
-    return json.loads(_text(path, store.blobs, learn, arguments))
+    return json.loads(_text(path, stamp(store.blob_path(layer)), store.blobs, learn, arguments))["answer"]
+
+
+def stamp(blob: Path) -> str:
+    """Differs after the file was written or replaced."""
+    try:
+        stat = blob.stat()
+    except OSError:
+        return ""
+    return f"{stat.st_size} {stat.st_mtime_ns}"
 
 
 def forget_removed(store: Store) -> None:
@@ -41,12 +50,12 @@ def may_create(folder: Path, blobs: Path) -> bool:
 
 
 @lru_cache(maxsize=512)  # All that a server has when the store is read-only.
-def _text(path: Path, blobs: Path, learn: Callable[..., Any], arguments: tuple[Hashable, ...]) -> bytes:
-    with suppress(OSError, ValueError):
+def _text(path: Path, version: str, blobs: Path, learn: Callable[..., Any], arguments: tuple[Hashable, ...]) -> bytes:
+    with suppress(KeyError, OSError, TypeError, ValueError):
         text = path.read_bytes()
-        json.loads(text)
-        return text
-    text = json.dumps(learn(*arguments)).encode()
+        if json.loads(text)["stamp"] == version:
+            return text
+    text = json.dumps({"stamp": version, "answer": learn(*arguments)}).encode()
     with suppress(OSError):
         _save(path, text, blobs)
     return text

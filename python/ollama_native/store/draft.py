@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 from ollama_native.errors import Error, ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats.stream import Chunks, Stream
+from ollama_native.store import damage, pruning
 from ollama_native.store import manifest as media
-from ollama_native.store import pruning
 from ollama_native.store.editing import put_manifest
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
@@ -45,9 +45,9 @@ class Draft:
         return path
 
     def keep(self, layer: Layer) -> bool:
-        """Whether the store has this blob. If so, it is safe from pruning until the draft ends."""
+        """Whether the store has this blob, undamaged. If so, it is safe from pruning until the draft ends."""
         with lock(self.store):
-            if not self.store.has(layer):
+            if not damage.is_sound(self.store, layer):
                 return False
             self._claims.mkdir(exist_ok=True)
             claim = self._claims / layer.file_name
@@ -102,10 +102,14 @@ class Draft:
         self._staged[layer.sha256] = path
         return layer
 
+    def manifest(self, layers: Sequence[Layer], config: Mapping[str, Any]) -> Manifest:
+        """Of a model that is made here. Its config becomes one of the draft's blobs."""
+        rootfs = {"type": "layers", "diff_ids": [layer.digest for layer in layers]}
+        return Manifest(self.add_bytes(media.CONFIG, media.compact({**config, "rootfs": rootfs})), tuple(layers))
+
     def commit(self, name: Name, layers: Sequence[Layer], config: Mapping[str, Any]) -> None:
         """Publish a model that is made here."""
-        rootfs = {"type": "layers", "diff_ids": [layer.digest for layer in layers]}
-        manifest = Manifest(self.add_bytes(media.CONFIG, media.compact({**config, "rootfs": rootfs})), tuple(layers))
+        manifest = self.manifest(layers, config)
         sent = [layer for layer in layers if not layer.parent and (self._claims / layer.file_name).exists()]
         self.publish(name, manifest.encode())
         with suppress(OSError), lock(self.store):
@@ -118,32 +122,54 @@ class Draft:
         except ValueError:
             raise ModelFileError(f"the manifest of '{name}' is not that of a model") from None
         self.report(Progress("writing manifest"))
-        for layer in blobs:
-            if layer.sha256 in self._staged and not self.keep(layer):
-                flush(self._staged[layer.sha256])
-                os.utime(self._staged[layer.sha256])  # Ollama spares an unnamed blob only while it is young.
+        self._flush(blobs)
         with lock(self.store):
             replaced = self._install(name, manifest, blobs)
             shutil.rmtree(self._claims, ignore_errors=True)
             pruning.prune(self.store, replaced)
 
+    def mend(self, name: Name, blobs: Sequence[Layer]) -> None:
+        """Store those of a model's blobs that the draft has made or fetched, and leave its manifest alone."""
+        blobs = [layer for layer in blobs if layer.sha256 in self._staged]
+        self._flush(blobs)
+        with lock(self.store):
+            for layer in blobs:
+                if not damage.is_sound(self.store, layer):
+                    self._put(name, layer)
+            flush_folder(self.store.blobs)
+
+    def _flush(self, blobs: Sequence[Layer]) -> None:
+        for layer in blobs:
+            if layer.sha256 in self._staged and not self.keep(layer):
+                flush(self._staged[layer.sha256])
+                os.utime(self._staged[layer.sha256])  # Ollama spares an unnamed blob only while it is young.
+
+    def _put(self, name: Name, layer: Layer) -> Path:
+        """Returns where the blob was."""
+        source, target = self._source(name, layer), self.store.blob_path(layer)
+        pruning.foresee(self.store, [layer])
+        move(source, target)
+        damage.forget(self.store, target)
+        return source
+
     def _install(self, name: Name, manifest: bytes, blobs: Sequence[Layer]) -> Sequence[Layer]:
         moved: dict[Path, Path] = {}
         try:
             for layer in blobs:
-                if not self.store.has(layer):
-                    source, target = self._source(name, layer), self.store.blob_path(layer)
-                    pruning.foresee(self.store, [layer])
-                    move(source, target)
-                    moved[target] = source
+                target = self.store.blob_path(layer)
+                if not os.path.lexists(target):
+                    moved[target] = self._put(name, layer)
+                elif not self.store.has(layer) or (
+                    layer.sha256 in self._staged and not damage.is_sound(self.store, layer)
+                ):
+                    self._put(name, layer)  # Never taken back: other models may need what it replaces.
             flush_folder(self.store.blobs)
             return put_manifest(self.store, name, manifest)
         except BaseException:
             # Ctrl-C can come just after the manifest has appeared, and the model then needs its blobs.
             if not self._is_stored(name, manifest):
                 for target, source in moved.items():
-                    with suppress(OSError):
-                        move(target, source)
+                    _take_back(target, source)
             raise
 
     def _is_stored(self, name: Name, manifest: bytes) -> bool:
@@ -157,6 +183,14 @@ class Draft:
             if path and path.is_file() and path.stat().st_size == layer.size:
                 return path
         raise Error(f"cannot store '{name}': its blob {layer.digest} has gone or has the wrong size; try again")
+
+
+def _take_back(blob: Path, source: Path) -> None:
+    try:
+        move(blob, source)
+    except OSError:  # On a full disk even a rename can fail.
+        with suppress(OSError):
+            blob.unlink()
 
 
 @contextmanager

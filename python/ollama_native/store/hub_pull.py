@@ -1,9 +1,10 @@
 """Makes a model of a Hugging Face repository: its weights, converted if need be, and the files that go with them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from ollama_native import options
 from ollama_native.errors import Error, ModelFileError, NetworkError
@@ -31,12 +32,25 @@ _MAX_PRESET_BYTES = 1 << 20
 
 
 def pull_from_hub(name: Name, store: Store, report: Report) -> None:
+    with _pulled(name, store, report) as (draft, layers, config):
+        draft.commit(name, layers, config)
+
+
+def mend_from_hub(name: Name, blobs: Sequence[Layer], store: Store, report: Report) -> None:
+    """Most blobs are made here and not fetched, so the model is made again and only these are kept of it."""
+    with _pulled(name, store, report) as (draft, layers, config):
+        draft.manifest(layers, config)
+        draft.mend(name, blobs)
+
+
+@contextmanager
+def _pulled(name: Name, store: Store, report: Report) -> Iterator[tuple[Draft, list[Layer], dict[str, Any]]]:
     step = Progress("pulling manifest")
     report(step)
     with closing(Repository(name.namespace, name.model)) as repository:
         files = awaited(repository.session, repository.files, lambda: report(step))
         with drafting(store, name, report) as draft, downloading(repository, draft) as downloads:
-            _Pull(repository, files, draft, downloads).store(name)
+            yield draft, *_Pull(repository, files, draft, downloads).model(name)
 
 
 class _Pull:
@@ -48,7 +62,8 @@ class _Pull:
         self._draft = draft
         self._downloads = downloads
 
-    def store(self, name: Name) -> None:
+    def model(self, name: Name) -> tuple[list[Layer], dict[str, Any]]:
+        """Its layers, which the draft has, and its config."""
         refusals.check_files(self._files)
         parts = self._gguf_parts(name.chosen_tag)
         pulled = self._gguf(parts) if parts else self._converted(name.chosen_tag)
@@ -57,7 +72,7 @@ class _Pull:
         preset = self._preset()
         own_template = any(layer.media_type == media.TEMPLATE for layer in preset)
         layers = [pulled.layer, *pulled.projectors] if own_template else pulled.layers(self._draft)
-        self._draft.commit(name, [*layers, *projectors, *preset], pulled.config(self._draft, projectors=projectors))
+        return [*layers, *projectors, *preset], pulled.config(self._draft, projectors=projectors)
 
     def _gguf_parts(self, tag: str | None) -> list[RemoteFile]:
         """Empty if the model is to be converted."""

@@ -13,8 +13,8 @@ from ollama_native.formats.adapter import check_adapter
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.formats.library.text import translate
+from ollama_native.store import damage, weights
 from ollama_native.store import manifest as media
-from ollama_native.store import weights
 from ollama_native.store.contents import strings
 from ollama_native.store.digests import digests
 from ollama_native.store.draft import Draft
@@ -55,7 +55,8 @@ def assemble(draft: Draft, inputs: Inputs, quantize: str | None, draft_quantize:
     if any(isinstance(source, Gguf) for source in (*inputs.sources, inputs.adapter, inputs.draft)):
         draft.report(Progress("parsing GGUF"))
     for path in inputs.names:  # So that no delete removes an upload while it is read.
-        draft.keep(Layer("", path.name.replace("-", ":"), path.stat().st_size))
+        if not draft.keep(Layer("", path.name.replace("-", ":"), path.stat().st_size)):
+            raise ModelFileError(f"{path} is damaged in the store; POST it to /api/blobs again")
     models, projectors, adapter = _sorted_out(inputs)
     importer = _Importer(draft)
     importer.recognise([*projectors, adapter, *([] if quantize else models), None if draft_quantize else inputs.draft])
@@ -126,7 +127,9 @@ class _Importer:
     def inherited(self, name: str, type_name: str | None) -> Assembly:
         store = self._draft.store
         spelling, manifest = store.read(name)
-        if not all(map(self._draft.keep, manifest.blobs)):
+        if lost := next((layer for layer in manifest.blobs if not self._draft.keep(layer)), None):
+            if store.has(lost):
+                raise damage.refusal(store.blob_path(lost))
             raise Error(f"model '{name}' was removed or replaced just now; try again")
         layers = [replace(layer, parent=str(spelling)) for layer in manifest.layers]
         model = Assembly(layers, store.json_object(manifest.config))
@@ -180,6 +183,8 @@ class _Importer:
             layer = Layer(media_type, digest, first.stat().st_size)
             if self._draft.keep(layer):
                 return layer
+            if self._blob_digest(first):  # A copy would give the damage a digest of its own.
+                raise damage.refusal(first)
         step = Progress("merging parts" if len(paths) > 1 else f"copying {first.name}")
         return self._draft.add(media_type, gguf_writer.merge(read_parts(paths)), step)
 

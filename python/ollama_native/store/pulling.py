@@ -1,5 +1,6 @@
 """Brings a model into the store, from a registry or from Hugging Face."""
 
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from ollama_native.errors import NetworkError
 from ollama_native.events import Progress
 from ollama_native.store import manifest as media
 from ollama_native.store.draft import Report, drafting, silent
-from ollama_native.store.manifest import Manifest
+from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
 from ollama_native.store.refusals import check_manifest
 from ollama_native.store.store import Store
@@ -31,6 +32,25 @@ def pull(name: str, store: Store, progress: Report | None = None, *, insecure: b
     else:
         _pull_from_registry(name, store, report, insecure)
     report(Progress("success"))
+
+
+def mend(name: Name, blobs: Sequence[Layer], store: Store, report: Report, *, insecure: bool = False) -> None:
+    """Fetch these blobs of a stored model again. Of those from the Hub, some may no longer be had."""
+    from ollama_native.store.hub_pull import mend_from_hub
+    from ollama_native.store.registry.client import Registry
+    from ollama_native.store.registry.downloads import downloading
+
+    if name.on_hub:
+        mend_from_hub(name, blobs, store, report)
+        return
+    with (
+        closing(Registry(str(name), insecure=insecure)) as registry,
+        drafting(store, name, report) as draft,
+        downloading(registry, draft) as downloads,
+    ):
+        files = [registry.blob(layer) for layer in blobs]
+        downloads.fetch(files)
+        draft.mend(name, [downloads.layer("", file) for file in files])
 
 
 def _pull_from_registry(name: str, store: Store, report: Report, insecure: bool) -> None:

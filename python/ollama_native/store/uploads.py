@@ -3,8 +3,10 @@
 import hashlib
 import os
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from ollama_native.errors import InvalidRequestError
+from ollama_native.store import damage
 from ollama_native.store.manifest import DIGEST, Layer
 from ollama_native.store.pruning import reserve
 from ollama_native.store.store import Store
@@ -17,7 +19,10 @@ def has_blob(store: Store, digest: str) -> bool:
     """A client that hears yes will not send the blob, so it is reserved as if it had been sent."""
     layer = _layer(digest)
     path = store.blob_path(layer)
-    if not os.path.isfile(path):
+    try:
+        if not damage.is_sound(store, replace(layer, size=path.stat().st_size)):
+            return False
+    except OSError:
         return False
     with suppress(OSError), lock(store):  # Nothing is removed from a store that cannot be written.
         if os.path.isfile(path):
@@ -60,9 +65,10 @@ class Upload:
             self._file.close()
             flush(self._path)
             with lock(self._store):
-                if not self._store.has(layer):
+                reserve(self._store, layer)  # First, or a kill could leave a blob that nothing ever removes.
+                if not damage.is_sound(self._store, layer):
                     move(self._path, self._store.blob_path(layer))
-                reserve(self._store, layer)
+                    damage.forget(self._store, self._store.blob_path(layer))
 
 
 def _layer(digest: str) -> Layer:
