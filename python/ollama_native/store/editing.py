@@ -13,7 +13,7 @@ from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
 from ollama_native.store.pruning import foresee, prune
 from ollama_native.store.store import Store
-from ollama_native.store.workspace import NO_ROOM, explained, flush, flush_folder, lock
+from ollama_native.store.workspace import NO_ROOM, PENDING, explained, flush, flush_folder, lock
 
 _WINDOWS_PAUSES_S = (0.01, 0.05, 0.2, 0.5)
 
@@ -62,7 +62,7 @@ def put_manifest(store: Store, name: Name, data: bytes) -> tuple[Layer, ...]:
 def _write(path: Path, data: bytes) -> None:
     # Ollama takes every file beside a manifest for another one, so we write a level up, unless that is another disk.
     above = path.parent.parent
-    pending = (above if above.stat().st_dev == path.parent.stat().st_dev else path.parent) / ".pending"
+    pending = (above if above.stat().st_dev == path.parent.stat().st_dev else path.parent) / PENDING
     try:
         pending.write_bytes(data)
         flush(pending)

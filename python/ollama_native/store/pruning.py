@@ -58,10 +58,12 @@ def prune(store: Store, layers: Iterable[Layer]) -> None:
         names |= {layer.file_name for layer in layers}
         held = {note.name.lower() for note in reserved if note not in expired}
         left = _remove(store, names, held | _claimed(store)) if names else []
-        for note in due:
-            note.unlink(missing_ok=True)
+        # In this order, so that a blob which is left has a note at every moment.
         for name in left:
             _note(store, _POSTPONED, name)
+        for note in due:
+            if note.parent.name != _POSTPONED or note.name not in left:
+                note.unlink(missing_ok=True)
         derived.forget_removed(store)
         derived_files.forget_removed(store)
 

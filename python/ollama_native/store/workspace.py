@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+PENDING = ".pending"
+"""A manifest that is being written."""
 
 _ALIVE = "alive"
+_ARRIVING = ".ollama-native-arriving"
 
 
 def lock(store: Store, key: str = "store") -> "BaseFileLock":
@@ -43,7 +46,11 @@ def workspace(store: Store) -> Iterator[Path]:
 
 
 def sweep(store: Store) -> list[Path]:
-    """Remove the workspaces of processes that were killed, and return the others. Needs the lock."""
+    """Remove what killed processes have left, and return the workspaces of the others. Needs the lock."""
+    pending = [path for folders in ("*/*", "*/*/*") for path in store.manifests.glob(f"{folders}/{PENDING}")]
+    for path in store.blobs / _ARRIVING, *pending:
+        with suppress(OSError):
+            path.unlink()
     alive = []
     # Version 0.1 worked inside `blobs`.
     for folder in [*store.own.glob("work/*"), *store.blobs.glob("draft-*")]:
@@ -72,13 +79,14 @@ def flush_folder(folder: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
+    """Needs the lock."""
     try:
         os.replace(source, target)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
         # A bind mount looks like the file system around it, but no rename can enter it.
-        copy = target.with_name(f"{target.name}-{uuid.uuid4().hex}")
+        copy = target.with_name(_ARRIVING)
         try:
             shutil.copyfile(source, copy)
             flush(copy)

@@ -6,14 +6,15 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
 
 from ollama_native.errors import ModelFileError, NetworkError
 from ollama_native.events import Progress
+from ollama_native.store import damage, workspace
 from ollama_native.store import manifest as media
-from ollama_native.store import workspace
 from ollama_native.store.draft import Draft
 from ollama_native.store.manifest import Layer
 from ollama_native.store.registry.download import Download, RemoteFile, Source
@@ -125,11 +126,17 @@ def downloading(source: Source, draft: Draft) -> Iterator[Downloads]:
 
 
 def _sweep(store: Store) -> None:
+    """Remove what is old, and what a pull that was killed at its very end has stored already."""
     for folder in _home(store).glob("*"):
         with suppress(OSError):  # Which includes the timeout of a lock that is held.
-            if time.time() - folder.stat().st_mtime > KEPT_S:
+            if time.time() - folder.stat().st_mtime > KEPT_S or _is_stored(store, folder.name):
                 with _lock(store, folder.name).acquire(timeout=0):
                     shutil.rmtree(folder)
+
+
+def _is_stored(store: Store, oid: str) -> bool:
+    layer = Layer(media.MODEL, f"sha256:{oid}", 0)
+    return damage.is_sound(store, replace(layer, size=store.blob_path(layer).stat().st_size))
 
 
 def _home(store: Store) -> Path:
