@@ -1,4 +1,4 @@
-"""HTTP requests to one server, which may redirect them anywhere but alone sees the credentials."""
+"""HTTP requests to one server, which may redirect them to others but alone sees the credentials."""
 
 import base64
 import os
@@ -18,6 +18,7 @@ import httpx
 
 from ollama_native import __version__
 from ollama_native.errors import NetworkError
+from ollama_native.store.registry.reach import Reach
 
 CONNECT_TIMEOUT_S = 10
 STALL_TIMEOUT_S = 30
@@ -76,6 +77,7 @@ class Session:
         self.renew: Callable[[httpx.Response], str] | None = None
         """Makes a new `authorization` from the server's 401."""
         self._stall_s = stall_s or STALL_TIMEOUT_S
+        self._reach = Reach()
         self._renewing = threading.Lock()
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._dismissed: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -164,6 +166,8 @@ class Session:
         raise NetworkError(f"{origin(url)} redirects without end")
 
     def _send(self, request: _Request, url: httpx.URL, authorization: str | None) -> httpx.Response:
+        if not self.owns(url):
+            self._reach.check(url.host)
         headers = {**_HEADERS, **request.headers}
         headers.pop("Authorization", None)
         if authorization:
@@ -175,11 +179,15 @@ class Session:
             url,
             headers=headers,
             content=request.body() if request.body else None,
-            extensions={"timeout": timeout.as_dict(), "trace": self._on_connection},
+            extensions={"timeout": timeout.as_dict(), "trace": partial(self._on_connection, url, [])},
         )
         return self._client.send(outgoing, stream=True)
 
-    def _on_connection(self, event: str, details: Mapping[str, Any]) -> None:
+    def _on_connection(self, url: httpx.URL, dialled: list[str], event: str, details: Mapping[str, Any]) -> None:
+        if event.endswith(".connect_tcp.started"):
+            dialled.append(details["host"])
+        if event.endswith(".connect_tcp.complete"):
+            self._admit(url, dialled[-1], details["return_value"])
         if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
             stream = details["return_value"]
             stream.read = partial(_read_greedily, stream.read)
@@ -187,6 +195,18 @@ class Session:
                 self._sockets.add(connection := stream.get_extra_info("socket"))
                 if threading.current_thread() in self._dismissed:
                     _shut(connection)
+
+    def _admit(self, url: httpx.URL, dialled: str, stream: httpcore.NetworkStream) -> None:
+        """Judged once connected and before anything is sent, since a name may give another address each time."""
+        is_proxied = dialled != url.raw_host.decode()
+        try:
+            self._reach.admit(url.host if is_proxied else stream.get_extra_info("server_addr")[0])
+        except OSError as error:
+            stream.close()
+            raise httpx.ConnectError(str(error)) from None
+        except NetworkError:
+            stream.close()
+            raise
 
 
 def _shut(connection: socket.socket) -> None:
