@@ -123,6 +123,34 @@ def test_names_in_the_archive_never_become_paths(source, store, archive, tmp_pat
     assert (contents(store), list(tmp_path.rglob("stray"))) == (contents(source), [])
 
 
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.FIFOTYPE, tarfile.CHRTYPE, tarfile.DIRTYPE])
+def test_a_member_that_is_no_plain_file_is_neither_followed_nor_made(store, archive, tmp_path, kind):
+    (outside := tmp_path / "outside").write_bytes(WEIGHTS)
+    members, name = members_of(archive), f"blobs/sha256/{digest_of(WEIGHTS)[7:]}"
+    del members[name]
+    pack(archive, members)
+    with tarfile.open(archive, "a") as tar:
+        member = tarfile.TarInfo(name)
+        member.type, member.linkname = kind, str(outside)
+        tar.addfile(member)
+    with pytest.raises(ModelFileError, match="it lacks blob"):
+        import_model(store, archive)
+    assert (contents(store), outside.stat().st_nlink) == ([], 1)
+
+
+@pytest.mark.parametrize("digest", ["sha256:../../outside", "../outside", "sha256:" + "../" * 21 + "x", "/outside"])
+def test_a_digest_in_the_archive_is_no_path(store, archive, digest):
+    members = members_of(archive)
+    old = json.loads(members["index.json"])["manifests"][0]
+    manifest = members[f"blobs/sha256/{old['digest'][7:]}"].replace(digest_of(WEIGHTS).encode(), digest.encode())
+    index = members["index.json"].replace(old["digest"].encode(), digest_of(manifest).encode())
+    index = index.replace(b'"size":%d' % old["size"], b'"size":%d' % len(manifest))
+    pack(archive, members | {"index.json": index, f"blobs/sha256/{digest_of(manifest)[7:]}": manifest})
+    with pytest.raises(ModelFileError, match="is not an archive"):
+        import_model(store, archive)
+    assert contents(store) == []
+
+
 def test_a_cancel_leaves_nothing(source, store, archive):
     def cancel(step):
         if step.completed == len(WEIGHTS):

@@ -145,6 +145,16 @@ def test_code_that_upstream_would_trust_is_not_run_and_no_weights_are_fetched_fo
     assert ((tmp_path / "ran").exists(), hub.sent, contents(store)) == (False, [], [])
 
 
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "special_tokens_map.json"])
+def test_a_tokenizer_is_given_no_path(store, zebra, stand_in, name):
+    kept = {"eos_token": "</s>", "chat_template": "</s>", "tokenizer_class": "Words", "model_max_length": 7}
+    paths = {"vocab": "/private", "vocab_file": "../private", "init_inputs": [["C:private"]], "x": {"y": "a\\b"}}
+    (zebra / name).write_text(json.dumps(kept | paths))
+    stand_in.then(f"shutil.copy(folder / {name!r}, here / 'given')")
+    locate(zebra, store)
+    assert json.loads((stand_in.tree / "given").read_text()) == kept
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [
@@ -207,6 +217,7 @@ def test_pooling_decides_the_type_and_is_not_followed_by_a_layer_that_would_be_l
         ("torch.load('head.pt')", ModelFileError, "pickled file"),
         ("pickle.loads(pickle.dumps(Path()))", ModelFileError, "pickled file"),
         ("socket.create_connection(('127.0.0.1', PORT)).sendall(b'GET / HTTP/1.0\\n\\n')", ModelFileError, "network"),
+        ("open(here.parent / 'hub/../private')", ModelFileError, "a file that is not the checkpoint's"),
         ("transformers.dynamic_module_utils.get_cached_module_file()", ModelFileError, "its own Python code"),
         ("shutil.copy(here / 'broken.gguf', output)", ModelFileError, "llama.cpp cannot load what its converter made"),
         ("import zebra_tokens", Error, "No module named 'zebra_tokens'"),

@@ -23,6 +23,9 @@ from ollama_native.formats.safetensors_file import StoredTensor, read_tensors
 _PACKAGES = ("torch", "transformers", "sentencepiece")
 _PARTS = ("text_config", "llm_config", "lm_config", "language_config", "thinker_config")
 """Where a multimodal config may nest the settings of its text model."""
+_TOKENIZER_ARGUMENTS = ("tokenizer_config.json", "special_tokens_map.json")
+"""transformers passes their entries to a tokenizer, which opens some as files, in code that the child cannot watch."""
+_TEXT_KEYS = re.compile(r".*_tokens?|chat_template|added_tokens_decoder|auto_map")
 
 
 class Converted(NamedTuple):
@@ -108,7 +111,7 @@ class UpstreamConverter:
         return not failure
 
     def _staged(self, folder: Path, shards: Mapping[Path, Mapping[str, StoredTensor]]) -> Path:
-        """A folder with nothing but the files that we know: no code, no pickle, and no index that points outside."""
+        """A folder with nothing but the files that we know: no code, no pickle, and nothing that points outside."""
         # Upstream names the model after its folder.
         staged = folder / "source" / (re.sub(r"[^\w.-]+", "-", Path(self.checkpoint.label).name).strip(".") or "model")
         staged.mkdir(parents=True)
@@ -121,7 +124,10 @@ class UpstreamConverter:
         elif shards:
             numbered = {"model.safetensors": next(iter(shards))}
         for name, path in ({name: files[name] for name in files.keys() - left_out} | numbered).items():
-            _link(path, staged / name)
+            if name in _TOKENIZER_ARGUMENTS:
+                (staged / name).write_text(json.dumps(_without_paths(self.checkpoint, name)))
+            else:
+                _link(path, staged / name)
         return staged
 
     def _run(self, staged: Path, outputs: Mapping[str, tuple[Path, str]], waiting: Callable[[], None]) -> str:
@@ -156,6 +162,23 @@ def _configs(config: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     for key in _PARTS:
         if config.get(key):
             yield from _configs(config[key])
+
+
+def _without_paths(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
+    """They are dropped and not refused, since many a real file names a path on its author's machine."""
+    with checkpoint.reading():
+        entries = checkpoint.json(name).items()
+        return {key: value for key, value in entries if _TEXT_KEYS.fullmatch(key) or not _names_a_path(value)}
+
+
+def _names_a_path(value: object) -> bool:
+    """A bare name is harmless, as it can only mean a file in the child's own folder."""
+    pending = [value]
+    while pending:
+        if isinstance(item := pending.pop(), str) and re.search(r"[/\\]|^\w:", item):
+            return True
+        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+    return False
 
 
 def _link(source: Path, target: Path) -> None:

@@ -1,8 +1,10 @@
 """The program of the process that runs llama.cpp's converter. No other process imports this file."""
 
+import errno
 import json
 import os
 import sys
+import sysconfig
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -18,9 +20,14 @@ _FORBIDDEN_EVENTS = {
     "pickle.find_class": _PICKLE,
     **{f"socket.{call}": _NETWORK for call in ("connect", "getaddrinfo", "gethostbyname", "sendmsg", "sendto")},
 }
+_MACHINE_FACTS = (os.devnull, "/proc/cpuinfo", "/proc/meminfo", "/proc/self/maps", "/sys/devices", "/sys/fs/cgroup")
 
 
 class _Refused(Exception):
+    pass
+
+
+class _Outside(PermissionError):
     pass
 
 
@@ -37,6 +44,7 @@ def _convert(tree: str, checkpoint: str, outputs: Mapping[str, tuple[str, str]])
     try:
         _confine()
         script = import_module("convert_hf_to_gguf")
+        _confine_reading(tree, checkpoint)
     except Exception as error:
         return "machine", f"{_explain(error)}; run `pip install --upgrade 'ollama-native[convert]'`"
     for kind, (path, type_name) in outputs.items():
@@ -66,6 +74,27 @@ def _confine() -> None:
         loader.from_pretrained = staticmethod(_distrusting(loader.from_pretrained))
 
 
+def _confine_reading(tree: str, checkpoint: str) -> None:
+    """Upstream joins names from a checkpoint's JSON to paths, and what it reads may end up in the model."""
+    packages = [Path(import_module(name).__file__ or "").parent.parent for name in ("torch", "transformers")]
+    libraries = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    places = [".", tree, *libraries, *filter(_is_site, packages), *Path(checkpoint).rglob("*"), *_MACHINE_FACTS]
+    allowed = {Path(os.path.realpath(place)) for place in places}
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int) and not arguments[2] & os.O_WRONLY:
+            path = Path(os.path.realpath(os.fsdecode(arguments[0])))
+            # The error that libraries expect when they probe for something optional.
+            if allowed.isdisjoint([path, *path.parents]) and path.suffix not in (".py", ".pyc"):
+                raise _Outside(errno.EACCES, "it names a file that is not the checkpoint's")
+
+    sys.addaudithook(audit)
+
+
+def _is_site(folder: Path) -> bool:
+    return folder.name in ("site-packages", "dist-packages")
+
+
 def _mend_pixtral() -> None:
     """Its projector needs one row of the text model's embeddings, which upstream filters out before it takes that."""
     tower = import_module("conversion.llava").LlavaVisionModel
@@ -92,12 +121,14 @@ def _distrusting(load: Callable[..., object]) -> Callable[..., object]:
 def _refusal(error: BaseException) -> str:
     if isinstance(error, _Refused):
         return str(error)
+    if isinstance(error, _Outside):
+        return str(error.strerror)
     return _OWN_CODE if "trust_remote_code" in str(error) else ""
 
 
 def _is_machines_fault(error: BaseException) -> bool:
     """NumPy reports a full disk, and torch a lack of memory, only in words."""
-    if isinstance(error, OSError) and not isinstance(error, FileNotFoundError):
+    if isinstance(error, OSError) and not isinstance(error, FileNotFoundError | _Outside):
         return error.errno is not None or "requested and" in str(error)
     return isinstance(error, ImportError | MemoryError) or "allocate memory" in str(error)
 
