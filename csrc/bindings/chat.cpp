@@ -13,6 +13,19 @@ namespace {
 using Pieces = std::vector<std::pair<std::string, bool>>;
 
 constexpr int64_t kMostBudget = int64_t{1} << 60;
+constexpr size_t kMostTokensInTag = 16384;
+
+// Upstream limits nesting, but a chain such as 1+1+1 also makes a tree as deep as it is long, and frees it recursively.
+void check_tags(const std::vector<jinja::token>& tokens) {
+    size_t length = 0;
+    for (const auto& token : tokens) {
+        const bool opens = token.t == jinja::token::open_expression || token.t == jinja::token::open_statement;
+        length = opens ? 0 : length + 1;
+        if (length > kMostTokensInTag) {
+            throw std::invalid_argument("one of its tags has over " + std::to_string(kMostTokensInTag) + " tokens");
+        }
+    }
+}
 
 struct ChatReply {
     bool is_valid = false;
@@ -68,7 +81,9 @@ class ChatTemplate {
         }
         Guard guard;
         // Upstream's own loader swallows the reason for a syntax error, so the source is parsed here first.
-        jinja::parse_from_tokens(jinja::lexer().tokenize(source));
+        const auto lexed = jinja::lexer().tokenize(source);
+        check_tags(lexed.tokens);
+        jinja::parse_from_tokens(lexed);
         templates_ = within_budget([&] { return common_chat_templates_init(model_->get(), source); });
         // Its parsers and grammars then spell special tokens out, as the text of a reply does.
         common_chat_templates_set_specials(templates_.get(), {});

@@ -15,9 +15,22 @@ std::atomic<bool> g_verbose{false};
 thread_local std::string t_first_error;
 thread_local int t_guards = 0;
 
+// Messages quote model files, and a terminal would obey their control characters. C2 80 to C2 9F are such in UTF-8.
+void print_harmlessly(std::string text) {
+    unsigned char previous = 0;
+    for (char& character : text) {
+        const auto byte = static_cast<unsigned char>(character);
+        if ((byte < 0x20 && byte != '\n' && byte != '\t') || byte == 0x7F || (previous == 0xC2 && byte < 0xA0)) {
+            character = '?';
+        }
+        previous = byte;
+    }
+    std::fputs(text.c_str(), stderr);
+}
+
 void on_log(ggml_log_level level, const char* text, void*) {
     if (g_verbose) {
-        std::fputs(text, stderr);
+        print_harmlessly(text);
     }
     // The first error is the cause. The ones after it come from each caller on the way out.
     if (level == GGML_LOG_LEVEL_ERROR && t_first_error.empty()) {
@@ -31,7 +44,7 @@ void on_abort(const char* message) {
         const std::string text = message;
         throw std::runtime_error(text.substr(text.find_last_of("/\\", text.find(": ")) + 1));
     }
-    std::fprintf(stderr, "llama.cpp aborted: %s\n", message);
+    print_harmlessly(std::string("llama.cpp aborted: ") + message + "\n");
 }
 
 // A message may quote a path or a model file, and so need not be valid UTF-8.

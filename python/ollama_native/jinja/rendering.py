@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+from ollama_native.chat.budgeted import budgeted, check_output, explained
 from ollama_native.chat.layout import Piece, Tools
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja.history import linked, one_call_a_turn
@@ -25,9 +25,9 @@ class Rendering:
 
     def __init__(self, model: core.Model, source: str) -> None:
         self.source = source
-        with _explained():
+        with explained():
             # Command R's templates take a method for a key here, which only Python's Jinja lets pass.
-            self._native = core.ChatTemplate(model, source.replace("json_spec.items)", "json_spec['items'])"))
+            self._native = budgeted(model, source.replace("json_spec.items)", "json_spec['items'])"))
         capabilities = json.loads(self._native.capabilities())
         self._levels: list[str] = capabilities["reasoning_effort_levels"]
         self.shows_parallel_calls: bool = capabilities["supports_parallel_tool_calls"]
@@ -41,7 +41,7 @@ class Rendering:
             messages = list(one_call_a_turn(messages))
         variables = {name: json.dumps(value) for name, value in self._variables(think).items()}
         images = self._image_parts if any(message.images for message in messages) else None
-        with _explained():
+        with explained():
             calls = [message.tool_calls for message in messages]
             numbers = Numbers(self.source, repr((tools, calls)), *(m.content + m.thinking for m in messages))
             chat = _document([_as_openai(message, numbers, images) for message in messages])
@@ -51,10 +51,11 @@ class Rendering:
             )
             try:
                 pieces = render(chat, _tools(functions))
-            except (RuntimeError, ValueError):
-                if not functions:
+            except (RuntimeError, ValueError) as error:
+                if not functions or isinstance(error, core.TemplateStepsError | core.TemplateMemoryError):
                     raise
                 pieces = render(chat, _tools(f | {"parameters": spelled_out(f["parameters"])} for f in functions))
+        check_output(sum(len(text) for text, _ in pieces))
         pieces = [(numbers.restored(text), literal) for text, literal in pieces]
         return images.with_marks(pieces) if images else pieces
 
@@ -64,7 +65,7 @@ class Rendering:
     def format(self, schemas: Mapping[str, Mapping[str, Any]], *, parallel: bool = True) -> core.ChatFormat:
         """Upstream's parser and grammar for the reply to `QUESTION`, with thinking on. Tools go by their names."""
         functions = ({"name": name, "parameters": schema} for name, schema in schemas.items())
-        with _explained():
+        with explained():
             messages = _document([{"role": QUESTION.role, "content": QUESTION.content}])
             return self._native.format(messages, _tools(functions), thinking=True, parallel=parallel)
 
@@ -81,7 +82,7 @@ class Rendering:
     @cached_property
     def _image_parts(self) -> ImageParts | None:
         def render(parts: Parts) -> str:
-            with _explained():
+            with explained():
                 return "".join(text for text, _ in self._native.render(_document([{"role": "user", "content": parts}])))
 
         return ImageParts.of(render)
@@ -93,16 +94,6 @@ class Rendering:
             return ""
         format = self.format({})
         return "high" if format.opening.rstrip().endswith(tuple(format.thinking_closings)) else ""
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except InvalidRequestError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        raise InvalidRequestError(f"the model's chat template failed: {' '.join(str(error).split())}") from None
 
 
 def _document(value: object) -> str:

@@ -36,10 +36,11 @@ def for_model(header: Header) -> str | None:
     source = header.metadata.get("tokenizer.chat_template")
     if not source or not isinstance(source, str) or f"{header.architecture}.pooling_type" in header.metadata:
         return None
+    from ollama_native.chat.budgeted import budgeted
     from ollama_native.native import core
 
     try:
-        jinja = core.ChatTemplate(core.Model([header.path], gpu_layers=0, dry_run=True), source)
+        jinja = budgeted(core.Model([header.path], gpu_layers=0, dry_run=True), source)
     except (RuntimeError, ValueError):
         return None
 
