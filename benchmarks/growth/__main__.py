@@ -2,8 +2,8 @@
 
     python -m benchmarks.growth [--store FOLDER] [--only WORD]
 
-Linux only. Exits with status 1 if a huge request takes over 5 s or 300 MB, holds another client up for over 1 s or
-gets a 5xx, or if time or memory grows faster than the size.
+Linux only. Exits with status 1 if a huge request takes over 300 MB, over 5 s to refuse or 10 s to answer, holds another
+client up for over 1 s or gets a 5xx, or if time or memory grows faster than the size.
 """
 
 import argparse

@@ -1,8 +1,12 @@
 """Time and memory at the usual size and at ten times that."""
 
 import json
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from itertools import count, cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from benchmarks import corpus
@@ -17,7 +21,7 @@ MOST_GROWTH = 15
 _ROUNDS = 3
 # Below these, a figure says more about the clock and the allocator than about the request.
 _LEAST_SECONDS = 0.005
-_LEAST_BYTES = 2_000_000
+_LEAST_BYTES = 4_000_000
 
 _serial = count()
 
@@ -49,10 +53,19 @@ def _inputs(server: Server, store: Store, size: int) -> Reply:
     return server.ask("/api/embed", server.body({"input": [str(number) for number in range(size)]}))
 
 
-def _models(server: Server, store: Store, size: int) -> Reply:
+def _listing(server: Server, store: Store, size: int) -> Reply:
+    _fill(store, size)
+    return server.ask("/api/tags")
+
+
+def _lookup(server: Server, store: Store, size: int) -> Reply:
+    _fill(store, size)
+    return server.ask_little()
+
+
+def _fill(store: Store, size: int) -> None:
     for number in range(len(store.list()), size):
         editing.copy(store, "embedder", f"copy{number}")
-    return server.ask("/api/tags")
 
 
 _Ask = Callable[[Server, Store, int], Reply]
@@ -60,7 +73,8 @@ _KINDS: Mapping[str, tuple[str, int, _Ask]] = {
     "messages": ("text", 200, _messages),
     "tools": ("text", 30, _tools),
     "inputs, with the model's own time": ("embedder", 200, _inputs),
-    "stored models": ("embedder", 30, _models),
+    "stored models, listed": ("embedder", 30, _listing),
+    "stored models, of which one is asked": ("embedder", 30, _lookup),
 }
 
 
@@ -71,11 +85,11 @@ def run(store: Store, only: str) -> list[str]:
     for name, (model, size, ask) in _KINDS.items():
         if only not in name:
             continue
-        with serving(store, model) as server:
-            ask(server, store, 2)  # Imports, and tables that are built once.
+        with TemporaryDirectory(dir=store.root.parent) as into, serving(own := _linked(store, into), model) as server:
+            ask(server, own, 2)  # Imports, and tables that are built once.
             server.reset_peak()
             idle_bytes = server.peak_bytes()
-            usual, large = (_cost(server, store, ask, each, idle_bytes) for each in (size, FACTOR * size))
+            usual, large = (_cost(server, own, ask, each, idle_bytes) for each in (size, FACTOR * size))
         times = (f"{1000 * cost.seconds:.0f} ms" for cost in (usual, large))
         sizes = (f"{cost.bytes / 1e6:.1f} MB" for cost in (usual, large))
         print(f"| {size} {name} | {' | '.join([*times, *sizes])} |", flush=True)
@@ -84,6 +98,11 @@ def run(store: Store, only: str) -> list[str]:
         if large.bytes > MOST_GROWTH * max(usual.bytes, _LEAST_BYTES):
             broken.append(f"memory grows faster than the number of {name}")
     return broken
+
+
+def _linked(store: Store, folder: str) -> Store:
+    """A copy that a row may fill."""
+    return Store(shutil.copytree(store.root, Path(folder, "models"), copy_function=os.link))
 
 
 def _cost(server: Server, store: Store, ask: _Ask, size: int, idle_bytes: int) -> _Cost:

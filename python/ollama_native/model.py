@@ -4,12 +4,11 @@ import threading
 import weakref
 from array import array
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ollama_native import machine
+from ollama_native import allocator, machine
 from ollama_native.chat.layouts import Layouts
 from ollama_native.chat.pairs import SeparatedPairs, TemplatedPairs
 from ollama_native.chat.prompt import PromptBuilder
@@ -120,8 +119,13 @@ class _TextFront:
         """`None` if it is answered without the engine."""
         if not isinstance(request, Request):
             raise _wrong_kind(request, "a text model")
-        with self._long_prompts if _is_long(request) else nullcontext():
+        if not _is_long(request):
             return self._job(request, sink)
+        with self._long_prompts:
+            try:
+                return self._job(request, sink)
+            finally:
+                allocator.trim()
 
     def _job(self, request: Request, sink: Sink) -> Generation | None:
         files = {*request.images, *(image for message in request.messages or () for image in message.images)}

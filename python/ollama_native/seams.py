@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 PART_CHARACTERS = 8192
 
-# The first is over twice as long as any special token. The next two find where a long number's groups of three begin.
-_OVERLAPS = (256, 257, 258, 2048)
+_OVERLAP = 256
+"""Over twice as long as any special token."""
+_WIDE_OVERLAP = 2048
 
 Encode = Callable[[str], list[int]]
 
@@ -30,7 +31,9 @@ def _seam(text: str, end: int, before: list[int], encode: Encode) -> tuple[list[
     Read alone, the overlap ends as the part before it does and starts as the next one does. A token that lies in both
     of those stretches is untouched by either cut.
     """
-    for size in _OVERLAPS:
+    # Many vocabularies read a number in groups of three digits, counted from its start.
+    shifts = range(3 if text[end - _OVERLAP : end].isdigit() else 1)
+    for size in (*(_OVERLAP + shift for shift in shifts), _WIDE_OVERLAP):
         start = end - size
         overlap = encode(text[start:end])
         if shared := _equal_count(reversed(before), reversed(overlap)):

@@ -13,7 +13,7 @@ from types import FrameType
 
 import uvicorn
 
-from ollama_native import __version__, limits, machine, settings
+from ollama_native import __version__, allocator, limits, machine, settings
 from ollama_native.runtime.durations import drain_timeout_s
 from ollama_native.server import address
 from ollama_native.server.app import create_app
@@ -32,6 +32,7 @@ _IDLE_CONNECTION_S = 3600
 def serve() -> None:
     """Serve the models of `OLLAMA_MODELS` at `OLLAMA_HOST` until SIGINT, or until it has drained after SIGTERM."""
     limits.check_variables()
+    allocator.map_large_blocks()
     machine.allow_many_files()
     with address.listen(*address.parse_host(settings.text("OLLAMA_HOST"))) as listener:
         asyncio.run(_serve(listener))

@@ -1,18 +1,20 @@
 """Reads the bodies of requests, within limits on their size and on how long their clients may stand still."""
 
 import asyncio
+import io
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
-from ollama_native import limits
+from ollama_native import allocator, limits
 from ollama_native.errors import BusyError, InvalidRequestError
 from ollama_native.runtime.durations import CLIENT_TIMEOUT, client_timeout_s
 
 _FREE_BYTES = 2**18
 """Of each body. They do not count, so that large requests cannot keep usual ones out."""
+_HUGE_BYTES = 2**21
 
 
 class StalledError(InvalidRequestError):
@@ -30,7 +32,7 @@ class Bodies:
         largest = limits.BODY.value()
         most_held = max(limits.BODIES.value(), largest)
         _check_size(int(request.headers.get("content-length", 0)), largest)
-        pieces, size, counted = [], 0, 0
+        body, size, counted = io.BytesIO(), 0, 0
         try:
             async for piece in arriving(request):
                 size += len(piece)
@@ -43,13 +45,13 @@ class Bodies:
                         )
                     self._held_bytes += more
                     counted += more
-                pieces.append(piece)
-            body = b"".join(pieces)
-            pieces.clear()
-            yield body
+                body.write(piece)
+            yield body.getvalue()  # This makes no copy.
         finally:
             self._held_bytes -= counted
-            pieces.clear()
+            body.close()
+            if size > _HUGE_BYTES:
+                allocator.trim()
 
 
 async def arriving(request: Request) -> AsyncIterator[bytes]:

@@ -65,7 +65,7 @@ def items(min_length: int = 0) -> Any:
 
 def load_json(body: bytes) -> object:
     check_count(body)
-    if len(body) > _LARGE_BYTES and not body.isascii():
+    if len(body) > _LARGE_BYTES:
         # This reads the bytes, where one emoji would make a string of them four times their size. It is stricter.
         with suppress(ValueError):
             return from_json(body.removeprefix(BOM_UTF8), cache_strings="keys")
