@@ -1,11 +1,13 @@
 """`Model` on the real reranker."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from ollama_native import InvalidRequestError, Model, ModelFileError, UnsupportedError
 from tests.formats.checkpoints import convert, edit_json, tiny_llama
+from tests.fuzz.tiny import OUTLINES
 from tests.models import RERANK_MODEL
 
 QUERY = "How many people live in Berlin?"
@@ -63,3 +65,12 @@ def test_a_classifier_with_several_labels_is_not_converted(tmp_path):
     edit_json(folder / "config.json", architectures=["BertForSequenceClassification"], id2label={0: "bad", 1: "good"})
     with pytest.raises(ModelFileError, match="a classifier with 2 labels"):
         convert(folder)
+
+
+def test_labels_that_are_no_list_are_refused(tmp_path):
+    ranker = OUTLINES["ranker"]
+    (path := tmp_path / "a.gguf").write_bytes(
+        replace(ranker, keys=ranker.keys | {"classifier.output_labels": 3}).file()
+    )
+    with pytest.raises(ModelFileError, match="not a list"):
+        Model(path)

@@ -254,6 +254,8 @@ def _wordpiece(loaded: Loaded) -> bool:
 def _score_width(name: str, metadata: Mapping[str, Any]) -> int:
     architecture = metadata["general.architecture"]
     labels = metadata.get(f"{architecture}.classifier.output_labels") or ["score"]
+    if not isinstance(labels, list):
+        raise ModelFileError(f"the labels of {name} are not a list; convert it again")
     # Only for this family does llama.cpp turn the outputs into probabilities.
     if len(labels) > 1 and not (architecture.startswith("qwen3") and labels == ["yes", "no"]):
         raise ModelFileError(f"{name} is a classifier with {len(labels)} labels; only a reranker, with one, can be run")
