@@ -12,7 +12,9 @@ namespace {
 
 using Pieces = std::vector<std::pair<std::string, bool>>;
 
-constexpr int64_t kMostBudget = int64_t{1} << 60;
+constexpr int64_t kMostBudget = int64_t{1} << 56;
+// The limit on steps is shared with Go templates, whose steps run in Python and take this much longer.
+constexpr int64_t kOperationsPerStep = 10;
 constexpr size_t kMostTokensInTag = 16384;
 
 // Upstream limits nesting, but a chain such as 1+1+1 also makes a tree as deep as it is long, and frees it recursively.
@@ -122,6 +124,7 @@ class ChatTemplate {
     template <typename Run>
     std::invoke_result_t<Run> within_budget(Run run) const {
         jinja::budget budget(max_steps_, max_bytes_);
+        budget.steps_left *= kOperationsPerStep;
         try {
             auto result = run();
             budget.check();
@@ -188,7 +191,7 @@ void bind_chat(py::module_& module) {
                  return make_without_gil<ChatTemplate>(std::move(model), source, steps, bytes);
              }),
              "model"_a.none(false), "source"_a, py::kw_only(), "max_steps"_a = kMostBudget, "max_bytes"_a = kMostBudget,
-             "Each call, this one too, may take `max_steps` operations and hold `max_bytes` in the template's values.")
+             "Each call, this one too, may take `max_steps` steps and hold `max_bytes` in the template's values.")
         .def("render", &ChatTemplate::render, "messages"_a, "tools"_a = "[]", py::kw_only(), "prefill"_a = false,
              "thinking"_a = false, "opens_turn"_a = true, "variables"_a = py::dict(), WithoutGil(),
              "Render JSON in OpenAI's shapes into pieces of text, each with whether it came from the input.\n\n"

@@ -195,23 +195,19 @@ class Checkpoint:
     @property
     def size_bytes(self) -> int:
         ...
-class TemplateMemoryError(RuntimeError):
-    pass
-class TemplateStepsError(RuntimeError):
-    pass
 class Threads:
     """
     The compute threads of one or more contexts.
     """
 class Context:
+    """
+    One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.
+    """
     @staticmethod
     def computed_nodes() -> int:
         """
         Graph nodes that all contexts have computed on the CPU. It tells a slow batch from a hung one.
         """
-    """
-    One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.
-    """
     def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False, ranks: bool = False, cache_type: str = 'f16', flash_attention: bool | None = None) -> None:
         """
         `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence. With `ranks`, an embedding is the output of the model's classifier.
@@ -320,6 +316,10 @@ class Sampler:
         
         With `top_logprobs`, also returns the log probability of that token and then of so many of the likeliest, as the model gave them. `mask` has a bit for each token, lowest first, which is set if it may be chosen.
         """
+class TemplateStepsError(RuntimeError):
+    pass
+class TemplateMemoryError(RuntimeError):
+    pass
 class ChatReply:
     """
     What upstream's parser makes of a reply.
@@ -383,9 +383,9 @@ class ChatTemplate:
     """
     A Jinja chat template. Threads may share it.
     """
-    def __init__(self, model: Model, source: str, *, max_steps: typing.SupportsInt | typing.SupportsIndex = 1152921504606846976, max_bytes: typing.SupportsInt | typing.SupportsIndex = 1152921504606846976) -> None:
+    def __init__(self, model: Model, source: str, *, max_steps: typing.SupportsInt | typing.SupportsIndex = 72057594037927936, max_bytes: typing.SupportsInt | typing.SupportsIndex = 72057594037927936) -> None:
         """
-        Each call, this one too, may take `max_steps` operations and hold `max_bytes` in the template's values.
+        Each call, this one too, may take `max_steps` steps and hold `max_bytes` in the template's values.
         """
     def capabilities(self) -> str:
         """

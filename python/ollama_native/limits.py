@@ -86,7 +86,7 @@ GRAMMAR_FUEL = Limit("OLLAMA_NATIVE_MAX_GRAMMAR_FUEL", 10_000_000, "units of fue
 """llguidance's measure of the work of compiling a grammar. The mask for one token gets a fifth of it."""
 
 TEMPLATE_SIZE = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_SIZE", 256 * 1024, "characters")
-"""Of the source of a Go template. Its tree takes a hundred times as much memory, and is kept."""
+"""Of the source of a Go or Jinja template. Its tree takes a hundred times as much memory, and is kept."""
 TEMPLATE_DEPTH = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_DEPTH", 100, "levels", ceiling=150)
 """Of blocks and parentheses in a Go template, and of `template` calls."""
 TEMPLATE_STEPS = Limit("OLLAMA_NATIVE_MAX_TEMPLATE_STEPS", 3_000_000, "steps")

@@ -1,5 +1,8 @@
 """A template comes with a model file, so it may be written to take all the time or memory that it can get."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import psutil
 import pytest
 
@@ -24,7 +27,7 @@ def render(vocabulary, source):
 
 @pytest.fixture
 def low_limits(monkeypatch):
-    monkeypatch.setenv(STEPS, "100000")
+    monkeypatch.setenv(STEPS, "10000")
     monkeypatch.setenv(MEMORY, "1000000")
 
 
@@ -41,7 +44,7 @@ HOSTILE = {
     "a wide indent": ("{{ 'a\nb'|indent(100000000000) }}", MEMORY),
     "wide JSON": ("{{ [[1]]|tojson(indent=2000000000) }}", MEMORY),
     "a long join": (TEXT + "{{ range(1000)|join(text) }}", MEMORY),
-    "long output": (TEXT + loop("{{ text }}", 5), MEMORY),
+    "long output": ("{% if 'outside' in messages[0].content %}" + TEXT + "{{ text * 5 }}{% endif %}", "the output of"),
     "copies in undefined values": (STATE + TEXT + loop("{% set _ = ns.items.append(ns[text]) %}"), MEMORY),
     "a slow search": (TEXT + "{{ (text[:1000] ~ 'b') in text }}", STEPS),
     "a slow filter": ("{{ range(10000)|unique|length }}", STEPS),
@@ -71,7 +74,7 @@ def test_a_template_without_end_is_refused_and_the_limit_is_named(vocabulary, ca
 
 
 def test_steps_that_each_walk_a_long_list_count_by_their_time(vocabulary, monkeypatch):
-    monkeypatch.setenv(STEPS, "600000")
+    monkeypatch.setenv(STEPS, "60000")
     source = "{% set items = range(250000) %}" + loop("{% set _ = -1 in items %}", 10_000)
     with pytest.raises(InvalidRequestError, match=STEPS):
         render(vocabulary, source)
@@ -79,7 +82,13 @@ def test_steps_that_each_walk_a_long_list_count_by_their_time(vocabulary, monkey
 
 def test_a_deep_value_is_freed_without_recursion(vocabulary):
     links = "{% set ns.items = [ns.items] %}{% set _ = chain.append(link=chain.pop()) %}"
-    assert render(vocabulary, STATE + "{% set chain = [1] %}" + loop(links, 80_000) + "end") == "end"
+    chains = "{% if 'outside' in messages[0].content %}{% set chain = [1] %}" + loop(links, 30_000) + "end{% endif %}"
+    usual = threading.stack_size(512 << 10)
+    try:
+        with ThreadPoolExecutor(1) as small_stack:
+            assert small_stack.submit(render, vocabulary, STATE + chains).result() == "end"
+    finally:
+        threading.stack_size(usual)
 
 
 @pytest.mark.parametrize("cycle", ["{% set ns.items = ns %}", "{% set _ = ns.items.append(ns) %}"])
@@ -103,11 +112,14 @@ def test_a_template_sees_no_python(vocabulary):
     assert render(vocabulary, source) == "end"
 
 
-QUICK = ["Qwen-Qwen3-0.6B", "meta-llama-Llama-3.1-8B-Instruct", "Qwen3-Coder", "google-gemma-4-31B-it"]
+QUICK = ["Qwen-Qwen3-0.6B", "meta-llama-Llama-3.1-8B-Instruct", "Qwen3-Coder"]
+QUADRATIC = ["google-gemma-4-31B-it", "Reka-Edge"]
+"""For each message, these go over the others again."""
 
 
 @pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.exhaustive) for n in CHATS])
-def test_a_real_template_renders_the_longest_chat(vendor, name):
-    chat = [Message(("user", "assistant")[n % 2], f"Turn {n}. " + "word " * 48) for n in range(16_001)]
+def test_a_real_template_renders_a_very_long_chat(vendor, name):
+    last = 500 if name in QUADRATIC else 16_000
+    chat = [Message(("user", "assistant")[n % 2], f"Turn {n}. " + "word " * 48) for n in range(last + 1)]
     prompt = vendor(name).rendering.text(chat, TOOLS, False)
-    assert all(f"Turn {n}." in prompt for n in (0, 7999, 16_000))
+    assert all(f"Turn {n}." in prompt for n in (0, last // 2, last))
