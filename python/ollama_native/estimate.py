@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ollama_native.errors import NotEnoughMemoryError
+from ollama_native.printable import harmless
 
 CPU = "CPU"
 SMALLEST_WINDOW_TOKENS = 4
@@ -80,7 +81,7 @@ class Estimate:
 
     def log_omissions(self) -> None:
         for omission in self.omissions:
-            logging.getLogger(__package__).warning("%s", omission)
+            logging.getLogger(__package__).warning("%s", harmless(omission))
 
     def _shortage(self, device: str, room: int) -> str:
         need = self.needs[device]

@@ -14,6 +14,7 @@ from ollama_native.options import LoadOptions
 from ollama_native.planning.dry_run import DryRun, dry_run
 from ollama_native.planning.shape import Shape
 from ollama_native.planning.source import Source, explained
+from ollama_native.printable import harmless
 from ollama_native.request import ModelSpec
 from ollama_native.tokenizer import Tokenizer
 
@@ -82,7 +83,7 @@ def _projector(spec: ModelSpec, model: core.Model, run: DryRun) -> tuple[core.Pr
     try:
         return run.projector.load(spec, model, run.plan.shape) if run.projector else None, run.blindness
     except ModelFileError as error:  # Only now is it compared with the model.
-        logging.getLogger(__package__).warning("%s", error)
+        logging.getLogger(__package__).warning("%s", harmless(str(error)))
         return None, str(error)
 
 

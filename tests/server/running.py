@@ -18,6 +18,8 @@ class Server:
     def __init__(self, script=SERVE, **env):
         self.process = python(script, {"OLLAMA_HOST": "127.0.0.1:0", **env}, stdin=None, stdout=None)
         greeting = self.process.stderr.readline()
+        while greeting.startswith("INFO:"):  # With OLLAMA_DEBUG, uvicorn speaks first.
+            greeting = self.process.stderr.readline()
         assert "listening on" in greeting, greeting + self.process.stderr.read()
         self.url = greeting.split()[-1]
         self.port = int(self.url.rpartition(":")[2])
