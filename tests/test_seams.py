@@ -101,6 +101,11 @@ def test_a_run_that_would_overflow_the_stack_keeps_its_text(name, lead, tmp_path
         assert b"".join(map(tokenizer.piece, tokenizer.encode_bare([(text, False)]))).decode() == lead + text
 
 
+def test_many_symbols_in_a_row_are_normalised_as_usual():
+    normalize = Normalizer({"tokenizer.ggml.normalizer.nfc": True})
+    assert normalize("e\u0301" + "─" * 200 + "e\u0301") == "é" + "─" * 200 + "é"
+
+
 @pytest.mark.parametrize("forks", [0, 1, 16])
 def test_the_tree_of_special_texts_finds_what_a_plain_choice_does(forks):
     dice = random.Random(0)

@@ -11,8 +11,10 @@ _DROPPED = dict.fromkeys([0x0B, 0x0C, 0x85])
 # WordPiece gives up on a word of over 100 characters. Each CJK ideograph is a word of its own.
 _LETTER = r"[^\W_\u3400-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f]"
 _LONG_WORD = re.compile(rf"(?<!{_LETTER}){_LETTER}{{101,}}")
-# Putting a letter's accents in order takes time that grows with the square of their number. No script has so many.
-_MANY_MARKS = re.compile(r"([^\w\x00-\x7f]{32,64})")
+# Putting a letter's accents in order takes time that grows with the square of their number. No script has so many,
+# so a run is cut from its 33rd on.
+_MARK = r"[^\w\x00-\x7f]"
+_MANY_MARKS = re.compile(rf"({_MARK}(?<={_MARK}{{33}}){_MARK}{{31}})")
 
 
 class Normalizer:

@@ -1,14 +1,18 @@
 """Clients that stall while they send, and the memory of all bodies together."""
 
+import asyncio
 import http.client
 import json
 import socket
 from contextlib import closing
 
 import pytest
+from starlette.requests import Request
 
 from ollama_native import limits
-from tests.processes import PATIENCE_S, wait_until
+from ollama_native.errors import BusyError
+from ollama_native.server.receiving import Bodies
+from tests.processes import PATIENCE_S
 from tests.server.running import Server
 
 MIB = 2**20
@@ -33,23 +37,29 @@ def test_a_client_that_stalls_in_its_body_is_told_and_dropped(tmp_path):
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size]
 
 
-@pytest.fixture
-def server():
-    with Server(**{limits.BODY.variable: "2MiB", limits.BODIES.variable: "2MiB"}) as server:
-        yield server
+def request(size):
+    pieces = [
+        {"type": "http.request", "body": bytes(part), "more_body": True} for part in (size // 2, size - size // 2)
+    ]
+    messages = iter([*pieces, {"type": "http.request"}])
+    return Request({"type": "http", "headers": []}, lambda: asyncio.sleep(0, next(messages)))
 
 
-def test_large_bodies_share_a_budget_that_small_ones_do_not_need(server):
-    def send(size):
-        return server.http.post("/api/show", content=b'{"model": "absent"}'.ljust(size))
+def test_large_bodies_share_a_budget_that_small_ones_do_not_need(monkeypatch):
+    for limit in (limits.BODY, limits.BODIES):
+        monkeypatch.setenv(limit.variable, "2MiB")
+    bodies, free = Bodies(), MIB // 4
 
-    for _ in range(3):
-        assert send(2 * MIB).status_code == 404
-    # Of each body, a quarter of a MiB is free.
-    with begin(server, "/api/chat", 2 * MIB, bytes(5 * MIB // 4)):
-        wait_until(lambda: send(5 * MIB // 4 + 1).status_code == 503)
-        assert limits.BODIES.advice in send(2 * MIB).text
-        assert send(5 * MIB // 4).status_code == 404
-        with begin(server, "/api/chat", 2 * MIB, bytes(5 * MIB // 4)):
-            assert send(MIB // 4).status_code == 404
-    wait_until(lambda: send(2 * MIB).status_code == 404)
+    async def send(size):
+        async with bodies.holding(request(size)) as body:
+            assert len(body) == size
+
+    async def crowd():
+        async with bodies.holding(request(MIB + free)):
+            with pytest.raises(BusyError, match=limits.BODIES.advice):
+                await send(MIB + free + 1)
+            async with bodies.holding(request(MIB + free)):
+                await send(free)
+        await send(2 * MIB)
+
+    asyncio.run(crowd())

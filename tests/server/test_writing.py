@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import ollama_native
 from ollama_native.server.writing import CHUNK_BYTES, chunks, encode, holds_much
 from ollama_native.wire.lists import FEW_ITEMS, listed
 from tests.models import COUNT, EMBEDDING_MODEL, TEXT_MODEL
@@ -39,6 +40,7 @@ def test_many_vectors_arrive_whole_in_each_dialect(server):
     data = server.openai.embeddings.create(model=EMBEDDING_MODEL, input=texts).data
     assert [each.index for each in data] == list(range(100))
     assert [each.embedding for each in data] == [pytest.approx(row, abs=1e-3) for row in reply.json()["embeddings"]]
+    assert ollama_native.embed(EMBEDDING_MODEL, texts).embeddings[-1] == pytest.approx(data[-1].embedding, abs=1e-3)
 
 
 @pytest.mark.usefixtures("text_gguf")
@@ -47,13 +49,14 @@ def test_many_log_probabilities_arrive_whole_in_each_dialect(server):
     options = {"num_predict": count, "temperature": 0}
     assert len(server.ollama.generate(TEXT_MODEL, COUNT, raw=True, logprobs=True, options=options).logprobs) == count
     story = "Tell me a long story."
-    text = server.openai.completions.create(**asked, prompt=story, max_tokens=count, logprobs=2).choices[0].logprobs
-    assert len(text.tokens) == len(text.token_logprobs) == len(text.top_logprobs) == count
+    (choice,) = server.post("/v1/completions", **asked, prompt=story, max_tokens=count, logprobs=2).json()["choices"]
+    assert [len(each) for each in choice["logprobs"].values()] == [count] * 4
+    tokens = choice["logprobs"]["tokens"]
     messages = [{"role": "user", "content": story}]
     chat = server.openai.chat.completions.create(**asked, messages=messages, max_tokens=count, logprobs=True)
-    assert [each.token for each in chat.choices[0].logprobs.content] == text.tokens
+    assert [each.token for each in chat.choices[0].logprobs.content] == tokens
     include = ["message.output_text.logprobs"]
     *_, last = server.openai.responses.create(
         **asked, input=story, max_output_tokens=count, include=include, stream=True
     )
-    assert [each.token for each in last.response.output[0].content[0].logprobs] == text.tokens
+    assert [each.token for each in last.response.output[0].content[0].logprobs] == tokens

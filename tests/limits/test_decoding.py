@@ -1,0 +1,33 @@
+"""A large body is counted in slices and read by another decoder, and neither may change the outcome."""
+
+import json
+
+import pytest
+
+from ollama_native import InvalidRequestError, limits
+from ollama_native.wire import decoding
+
+
+@pytest.mark.parametrize("size", range(1, 8))
+def test_the_count_does_not_depend_on_where_slices_end(monkeypatch, check_edge, size):
+    monkeypatch.setattr(decoding, "_SLICE_BYTES", size)
+    texts = ["\\", '\\"', '",', '\\\\",[', "{:"] * 4
+    check_edge(limits.JSON_VALUES, 19, lambda count: decoding.check_count(json.dumps(texts[:count]).encode()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *('{"a": 1, "a": 2.5e300, "b": 1e999, "c": 123456789012345678901234567890}', '"\\ud83d\\ude42 é"', "{} junk"),
+        *('"\\ud83d"', "\ufeff[]", '{"a": ', "[" * 5000, ""),
+    ],
+    ids=lambda text: ascii(text[:20]),
+)
+def test_a_large_body_means_what_a_small_one_does(text):
+    def outcome(body):
+        try:
+            return decoding.load_json(body)
+        except InvalidRequestError as error:
+            return str(error).partition(":")[0]
+
+    assert outcome(text.encode().ljust(2**21)) == outcome(text.encode())
