@@ -6,7 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from ollama_native.store.archive import export_model
 from ollama_native.store.editing import delete
+from ollama_native.store.store import Store
+from tests.store.registries import home, registry  # noqa: F401
 from tests.store.stores import LIBRARY, blobs, contents, write_model
 
 PRELUDE = """
@@ -46,6 +49,18 @@ for turn in range(25):
     assert store.resolve(str(name)).weights[0].read_bytes() == data
     editing.copy(store, str(name), "common")
     assert store.read("common")
+    editing.delete(store, str(name))
+"""
+TRAFFIC = """
+from ollama_native.store import archive, pulling, verifying
+pause()
+for turn in range(10):
+    if name.model == "pulled":
+        pulling.pull("pulled", store)
+    else:
+        archive.import_model(store, store.root.with_name("m.tar"), str(name))
+    assert verifying.verify(store).faults == ()
+    assert store.resolve(str(name)).weights[0].read_bytes() == bytes(2 << 20)
     editing.delete(store, str(name))
 """
 
@@ -100,6 +115,17 @@ def test_creates_copies_and_deletes_at_once_lose_no_blob_and_leak_none(store, st
     assert [process.wait() for process in processes] == [0, 0, 0]
     assert [model.name for model in store.list()] == ["common:latest"]
     delete(store, "common")
+    assert contents(store) == []
+
+
+def test_pulls_imports_and_deletes_of_one_blob_at_once_never_show_verify_a_fault(store, start, registry, tmp_path):  # noqa: F811
+    registry.add("library/pulled:latest", model=bytes(2 << 20))
+    write_model(source := Store(tmp_path / "source"), f"{LIBRARY}/m/latest", model=bytes(2 << 20))
+    export_model(source, "m", tmp_path / "m.tar")
+    processes = [start(TRAFFIC, name) for name in ("pulled", "one", "another")]
+    for process in processes:
+        process.stdin.close()
+    assert [process.wait() for process in processes] == [0, 0, 0]
     assert contents(store) == []
 
 

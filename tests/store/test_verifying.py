@@ -142,7 +142,7 @@ def test_nothing_new_is_built_on_damage(store, gguf):
     spoil(blob := blob_of(store, data))
     verify(store)
     for source in "m", str(blob):
-        with pytest.raises(ModelFileError, match="is damaged.*ollama-native verify"):
+        with pytest.raises(ModelFileError, match=r"is damaged.*ollama-native verify"):
             create("new", Modelfile(source), store)
     with pytest.raises(ModelFileError, match=r"m\.gguf is damaged in the store; POST it"):
         create_from("new", Recipe(files={"m.gguf": digest_of(data)}), store)

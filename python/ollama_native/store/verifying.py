@@ -1,6 +1,7 @@
 """Finds the blobs that are missing or differ from their digests, and fetches them again."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ollama_native.store.manifest import DIGEST, Layer
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import mend
 from ollama_native.store.store import Store
+from ollama_native.store.workspace import lock
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,17 @@ def verify(store: Store, names: Sequence[str] = (), progress: Report | None = No
     chosen = list(dict.fromkeys(map(store.find, names))) or list(store.names())
     needs, faults = _needs(store, chosen)
     paths = list(needs) if names else sorted({*needs, *_stored_blobs(store)})
-    problems = _problems(store, paths, progress or silent)
-    # Read again, since models may have come and gone while the blobs were hashed.
-    all_needs, _ = _needs(store, store.names())
-    for path in paths:
-        users = all_needs.get(path, {})
-        if path not in problems:
-            faults += _wrong_sizes(store, {name: layer for name, layer in users.items() if name in chosen})
-        elif users or path.exists():
-            faults.append(Fault(path, problems[path], tuple(users), next(iter(users.values()), None)))
+    stamps = {path: derived.stamp(path) for path in paths}
+    problems = _problems(store, stamps, progress or silent)
+    # Models may have come and gone while the blobs were hashed.
+    with _still(store):
+        all_needs, _ = _needs(store, store.names())
+        for path in (path for path in paths if derived.stamp(path) == stamps[path]):
+            users = all_needs.get(path, {})
+            if path not in problems:
+                faults += _wrong_sizes(store, {name: layer for name, layer in users.items() if name in chosen})
+            elif users or path.exists():
+                faults.append(Fault(path, problems[path], tuple(users), next(iter(users.values()), None)))
     return Findings(len(chosen), len(paths), tuple(faults))
 
 
@@ -85,8 +89,8 @@ def _needs(store: Store, names: Iterable[Name]) -> tuple[dict[Path, dict[Name, L
             for layer in store.read_manifest(name)[1].blobs:
                 needs.setdefault(store.blob_path(layer), {})[name] = layer
         except NotFoundError:
-            if path.is_symlink() or path.is_file():
-                faults.append(Fault(path, "cannot be read", (name,)))
+            if path.is_symlink():
+                faults.append(Fault(path, "is a broken link", (name,)))
         except Error as error:
             problem = "is not a manifest" if isinstance(error, ModelFileError) else "cannot be read"
             faults.append(Fault(path, problem, (name,)))
@@ -98,10 +102,19 @@ def _stored_blobs(store: Store) -> Iterator[Path]:
     return (path for path in store.blobs.glob("sha256-*") if DIGEST.fullmatch(path.name))
 
 
-def _problems(store: Store, paths: Sequence[Path], report: Report) -> dict[Path, str]:
-    stamps = {path: derived.stamp(path) for path in paths if path.is_file()}
-    problems = {path: "is missing" for path in paths if path not in stamps}
-    for path, found in digests_or_errors(stamps, "verifying sha256 digests", report).items():
+@contextmanager
+def _still(store: Store) -> Iterator[None]:
+    """Holds off our writers. A store that none has used, or that cannot be written, is left as it is."""
+    with ExitStack() as stack:
+        if (store.own / "locks").is_dir():
+            with suppress(OSError):
+                stack.enter_context(lock(store))
+        yield
+
+
+def _problems(store: Store, stamps: Mapping[Path, str], report: Report) -> dict[Path, str]:
+    problems = {path: "is missing" for path in stamps if not path.is_file()}
+    for path, found in digests_or_errors(stamps.keys() - problems, "verifying sha256 digests", report).items():
         if found == path.name.lower().replace("-", ":"):
             damage.forget(store, path)
         else:
