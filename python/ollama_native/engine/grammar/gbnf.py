@@ -1,6 +1,7 @@
 """llama.cpp's grammars. They are matched by character, as there, so that the lexer cannot change their language."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ _WORD = re.compile(
     | "(?P<text>(?:\\.|[^"\\])*)"
     | \[(?P<characters>(?:\\.|[^\]\\])*)\]
     | (?P<tokens>!?<[^>]+>)
-    | (?P<count>[*+?]|\{\s*\d+\s*(?:,\s*\d*\s*)?\})
+    | (?P<count>[*+?]|\{\s*\d{1,20}\s*(?:,\s*\d{0,20}\s*)?\})
     | (?P<sign>[().|])""",
     re.VERBOSE,
 )
@@ -153,7 +154,7 @@ class _Translator:
         if word.startswith("!"):
             # Where a token fits both a set and some text, llguidance forgets the text.
             raise _refusal("a set of all tokens but some cannot be enforced")
-        if re.fullmatch(r"<\[\d+(-\d+)?(,\d+(-\d+)?)*\]>", word):
+        if re.fullmatch(r"<\[\d{1,9}(-\d{1,9})?(,\d{1,9}(-\d{1,9})?)*\]>", word):
             spans = [[*map(int, span.split("-"))] for span in word[2:-2].split(",")]
             if all(span[0] <= span[-1] < vocabulary.size for span in spans):
                 return {token for span in spans for token in range(span[0], span[-1] + 1)}
@@ -215,7 +216,9 @@ def _class(text: str) -> str:
 
 def _unescaped(character: str) -> str:
     if len(character) > 2:
-        return chr(int(character[2:], 16))
+        if (code := int(character[2:], 16)) > sys.maxunicode:
+            raise _refusal(f"{character} is no character")
+        return chr(code)
     return _ESCAPES.get(character[1], character[1]) if len(character) == 2 else character
 
 
