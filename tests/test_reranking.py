@@ -68,9 +68,7 @@ def test_a_classifier_with_several_labels_is_not_converted(tmp_path):
 
 
 def test_labels_that_are_no_list_are_refused(tmp_path):
-    ranker = OUTLINES["ranker"]
-    (path := tmp_path / "a.gguf").write_bytes(
-        replace(ranker, keys=ranker.keys | {"classifier.output_labels": 3}).file()
-    )
+    ranker = replace(OUTLINES["ranker"], keys=OUTLINES["ranker"].keys | {"classifier.output_labels": 3})
+    (path := tmp_path / "a.gguf").write_bytes(ranker.file())
     with pytest.raises(ModelFileError, match="not a list"):
         Model(path)

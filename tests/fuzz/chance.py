@@ -55,6 +55,8 @@ class Chance(random.Random):
             else:
                 copy[place] = self.spoiled(copy[place], scraps, valid=valid)
             return copy
+        if self.one_in(30):
+            return self.nested(value)
         way = self.randrange(6)
         if way == 0:
             return value * 2 if isinstance(value, list) else self.choice([[value], {"type": value}])
@@ -63,6 +65,13 @@ class Chance(random.Random):
         if way < 4 and type(value) in (int, float):
             return self.number(valid=valid)
         return self.json(1, scraps, valid=valid)
+
+    def nested(self, value):
+        """About as deep as a limit allows, or deeper."""
+        key, is_listed = self.choice(["items", "anyOf", "content", "a"]), self.one_in(2)
+        for _ in range(self.choice([30, 45, 90, 110])):
+            value = {key: [value] if is_listed else value}
+        return value
 
     def mutated(self, text, scraps=(), *, valid=False):
         """With a few spans cut, repeated, moved or replaced."""

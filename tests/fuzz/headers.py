@@ -23,6 +23,7 @@ _COMMON_KEYS = ["general.architecture", "general.type", "general.file_type", "ge
 _COMMON_KEYS += ["split.count", "split.no", "split.tensors.count", "pooling_type", "attention.causal", "expert_count"]
 _COMMON_KEYS += ["attention.head_count_kv", "attention.key_length", "attention.sliding_window", "rope.dimension_count"]
 _COMMON_KEYS += [f"tokenizer.ggml.{key}" for key in ("bos_token_id", "eos_token_ids", "scores", "normalizer.nfc")]
+_COMMON_KEYS += ["tokenizer.chat_template.tool_use", "tokenizer.chat_templates", "classifier.output_labels"]
 _TEXTS = ["llama", "bert", "clip", "default", "adapter", "mmproj", "lora", "gemma3", "QUJD", "<|eot_id|>", "<b>"]
 _LENGTHS = [0, 1, 2, 3, 4, 31, 32, 64, 256, 2**31, 2**32, 2**62, 2**63, 2**64 - 1]
 

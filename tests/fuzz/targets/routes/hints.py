@@ -89,6 +89,10 @@ def _files(chance):
     return {file: digest(chance) for file in chance.sample(names[: chance.choice([3, 6])], chance.randint(1, 2))}
 
 
+def _repeated(chance, item):
+    return [item] * 300 if chance.one_in(20) else [item, *chance.some(lambda: chance.text(valid=True), 2)]
+
+
 def _among(*values):
     return lambda chance: chance.choice(values)
 
@@ -99,7 +103,7 @@ HINTS = {
     **dict.fromkeys(["regex", "guided_regex", "definition"], _pattern),
     **dict.fromkeys(["max_tokens", "max_completion_tokens", "max_output_tokens"], _among(0, 1, 3, 20, -1, 2**31 - 1)),
     **dict.fromkeys(["effort", "reasoning_effort"], _among("none", "low", "high", "xhigh")),
-    **dict.fromkeys(["stop", "stop_sequences"], lambda chance: chance.some(lambda: chance.text(valid=True), 3)),
+    **dict.fromkeys(["stop", "stop_sequences"], lambda chance: _repeated(chance, chance.text(valid=True))),
     **dict.fromkeys(["tokens", "context"], lambda chance: chance.choices([0, 1, 2, 200, 258, 259, 2**31 - 1], k=3)),
     **dict.fromkeys(["files", "adapters", "draft_files"], _files),
     **dict.fromkeys(["quantize", "draft_quantize"], _among("q8_0", "Q4_K_M", "f16", "IQ1_S", "TQ1_0")),

@@ -4,6 +4,7 @@ import json
 
 _EXCUSES = {501: "does not support", 502: "if it has no TLS, add --insecure"}
 """As in Ollama, a model that writes text is "not implemented" as an embedding model. The mock registry has no TLS."""
+_PLAIN = ("Ollama is running", "404 page not found", "405 method not allowed")
 
 
 def check(asked, response):
@@ -11,7 +12,9 @@ def check(asked, response):
     status, kind = response.status_code, response.headers.get("content-type", "").partition(";")[0]
     said = f"the server said {status} {response.text[-600:]!a} to {asked.method} {asked.path}"
     assert status < 500 or (status in _EXCUSES and _EXCUSES[status] in response.text), said
-    if asked.method == "HEAD" or status in (301, 307) or response.text in ("Ollama is running", "404 page not found"):
+    if asked.method == "HEAD" or status in (301, 307) or response.text in _PLAIN:
+        return
+    if (status, response.text) == (403, "") and {"Host", "Origin"} & dict(asked.headers).keys():
         return
     if status >= 400:
         assert kind == "application/json", said

@@ -1,6 +1,7 @@
 """Requests for every route: a valid body, some more fields from its types, and often one thing spoiled."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import quote
@@ -31,6 +32,7 @@ class Asked(NamedTuple):
     method: str
     path: str
     body: bytes = b""
+    headers: tuple[tuple[str, bytes], ...] = ()
 
 
 class Shape(NamedTuple):
@@ -128,10 +130,21 @@ BODILESS = {
 """The routes that read no body, with their methods."""
 ROUTES = [*SHAPES, BLOBS, *BODILESS]
 _WEIGHTS = [*(shape.weight for shape in SHAPES.values()), 2, *[0.3] * len(BODILESS)]
+_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
+_HEADERS = {"Host": "localhost:11434", "Origin": "app://a", "Content-Encoding": "zstd", "Content-Type": "text/plain"}
+_HEADERS |= {"Authorization": "Bearer a", "Accept": "text/event-stream", "Expect": "100-continue", "Upgrade": "h2c"}
+_HEADER_SCRAPS = ["[", "[::1]", ":", "@", "://", "%"]
 
 
 def draw(chance):
-    return for_route(chance, chance.choices(ROUTES, _WEIGHTS)[0])
+    first, *others = for_route(chance, chance.choices(ROUTES, _WEIGHTS)[0])
+    if chance.one_in(50):
+        return [first._replace(method=chance.choice(_METHODS))]
+    if chance.one_in(20):
+        name, value = chance.choice(list(_HEADERS.items()))
+        value = chance.mutated(value, _HEADER_SCRAPS, valid=True) if chance.one_in(2) else value
+        first = first._replace(headers=((name, re.sub(r"[\x00-\x1f\x7f]", "", value).strip(" ").encode()),))
+    return [first, *others]
 
 
 def for_route(chance, route):
@@ -167,7 +180,8 @@ def _upload(chance):
         data = spoiled.header.ljust(spoiled.size, b"\0")
         creation = json.dumps({"model": hints.SCRATCH, "files": {"a.gguf": digest_of(data)}}).encode()
         stored = [Asked("POST", f"/api/blobs/{digest_of(data)}", data), Asked("POST", "/api/create", creation)]
-        return [*stored, *_uses(chance)[:3]]
+        loading = json.dumps({"model": hints.SCRATCH, "prompt": "a", "keep_alive": 0}).encode()
+        return [*stored, *_uses(chance)[:3], Asked("POST", "/api/tokenize", loading)]
     data = chance.randbytes(chance.randrange(3))
     digest = (
         chance.mutated(digest_of(data)) if chance.one_in(2) else chance.choice([digest_of(data), hints.digest(chance)])

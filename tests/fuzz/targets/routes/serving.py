@@ -90,7 +90,7 @@ def _check(server, registry, folder, case):
             body = asked.body.replace(hints.REGISTRY.encode(), registry.host.encode())
             if asked.path in TRANSFERS and names_another_host(body, registry.host):
                 return "not sent, as it names another host"
-            response = server.http.request(asked.method, asked.path, content=body)
+            response = server.http.request(asked.method, asked.path, content=body, headers=asked.headers)
             statuses.append(response.status_code)
             replies.check(asked, response)
             assert "fenced off" not in response.text, f"the server tried another address: {response.text}"
