@@ -160,6 +160,11 @@ def test_parameters_that_ollama_stored_read_back():
     assert parsed.parameters == {"num_ctx": 1000000, "top_k": 4, "temperature": 1, "min_p": 1e-7, "stop": ("\n",)}
 
 
+def test_stops_are_refused_at_the_line_that_passes_their_limit():
+    with pytest.raises(InvalidRequestError, match=r"line 258.*OLLAMA_NATIVE_MAX_STOPS"):
+        Modelfile.parse("FROM base\n" + "PARAMETER stop a\n" * 1000)
+
+
 def test_from_is_required():
     with pytest.raises(InvalidRequestError, match="no FROM line"):
         Modelfile.parse("SYSTEM hello")

@@ -125,7 +125,8 @@ class Modelfile:
         elif name not in options.DEFAULTS:
             raise InvalidRequestError(f"unknown parameter '{name}'")
         elif name == "stop":
-            self.parameters[name] = (*self.parameters.get(name, ()), text)
+            self.parameters[name] = stops = (*self.parameters.get(name, ()), text)
+            options.check({name: stops})
         else:
             self.parameters |= options.check({name: typed_parameter(name, text)})
 
