@@ -76,9 +76,10 @@ def _confine() -> None:
 
 def _confine_reading(tree: str, checkpoint: str) -> None:
     """Upstream joins names from a checkpoint's JSON to paths, and what it reads may end up in the model."""
-    packages = [Path(import_module(name).__file__ or "").parent.parent for name in ("torch", "transformers")]
+    # Not all of the search path, which may hold the folder that the user started us in.
+    packages = [folder for folder in sys.path if os.path.basename(folder) in ("site-packages", "dist-packages")]
     libraries = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    places = [".", tree, *libraries, *filter(_is_site, packages), *Path(checkpoint).rglob("*"), *_MACHINE_FACTS]
+    places = [".", tree, *libraries, *packages, *map(str, Path(checkpoint).rglob("*")), *_MACHINE_FACTS]
     allowed = {Path(os.path.realpath(place)) for place in places}
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -89,10 +90,6 @@ def _confine_reading(tree: str, checkpoint: str) -> None:
                 raise _Outside(errno.EACCES, "it names a file that is not the checkpoint's")
 
     sys.addaudithook(audit)
-
-
-def _is_site(folder: Path) -> bool:
-    return folder.name in ("site-packages", "dist-packages")
 
 
 def _mend_pixtral() -> None:
