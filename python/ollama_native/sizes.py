@@ -13,10 +13,12 @@ def check_text(value: object, subject: str = "the request", copies: int = 1) -> 
     """Raises `TooLargeError` if the strings in `value`, read `copies` times, are more than a prompt may hold."""
     most = limits.PROMPT.value()
     if _text_bytes(value, most // copies) > most // copies:
-        raise limits.TooLargeError(
-            f"{subject} has over {most:,} bytes of text{f' in its {copies} copies' if copies > 1 else ''}; "
-            f"shorten it; {limits.PROMPT.advice}"
-        )
+        raise too_much_text(f"{subject}, read {copies:,} times," if copies > 1 else subject)
+
+
+def too_much_text(subject: str) -> limits.TooLargeError:
+    limit = limits.PROMPT
+    return limits.TooLargeError(f"{subject} has over {limit.value():,} bytes of text; shorten it; {limit.advice}")
 
 
 def _text_bytes(value: object, enough: int) -> int:

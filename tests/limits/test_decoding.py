@@ -31,3 +31,17 @@ def test_a_large_body_means_what_a_small_one_does(text):
             return str(error).partition(":")[0]
 
     assert outcome(text.encode().ljust(2**21)) == outcome(text.encode())
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+def test_a_long_text_with_an_emoji_is_refused_before_it_is_built(monkeypatch, escaped):
+    def load(value):
+        return decoding.load_json(json.dumps(value, ensure_ascii=escaped).encode())
+
+    monkeypatch.setenv(limits.PROMPT.variable, "1MiB")
+    long = "a" * 2**21
+    for text in (f"🙂{long}", f"{long}🙂"):
+        with pytest.raises(limits.TooLargeError, match=limits.PROMPT.advice):
+            load({"prompt": text})
+    for within in ({"prompt": "🙂", "images": [long], "system": "🙂"}, "🙂" * 2**18):
+        assert load(within) == within

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from codecs import BOM_UTF8
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from pydantic_core import from_json
 
 from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
-from ollama_native.sizes import check_text
+from ollama_native.sizes import check_text, too_much_text
 
 _Body = TypeVar("_Body", bound="Body")
 
@@ -66,6 +67,7 @@ def items(min_length: int = 0) -> Any:
 def load_json(body: bytes) -> object:
     check_count(body)
     if len(body) > _LARGE_BYTES:
+        _check_wide_strings(body)
         # This reads the bytes, where one emoji would make a string of them four times their size. It is stricter.
         with suppress(ValueError):
             return from_json(body.removeprefix(BOM_UTF8), cache_strings="keys")
@@ -87,17 +89,43 @@ def check_count(text: bytes, subject: str = "the request body") -> None:
     if len(text) <= most:
         return
     marks = quotes = 0
-    escape = b""
-    # In slices, between which other threads can run.
-    for start in range(0, len(text), _SLICE_BYTES):
-        part = (escape + text[start : start + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        escape = b"\\" if part.endswith(b"\\") else b""
-        pieces = part.split(b'"')
+    for pieces in _between_quotes(text):
         outside = b"".join(pieces[quotes % 2 :: 2])
         marks += sum(map(outside.count, b",:[{"))
         quotes += len(pieces) - 1
         if max(marks, quotes // 2) > most:
             raise limits.TooLargeError(f"{subject} has over {most:,} keys and values; {limits.JSON_VALUES.advice}")
+
+
+def _check_wide_strings(body: bytes) -> None:
+    """Refuse a text that is too long before it is built, if that could take four bytes a character.
+
+    It is then no image in base64. The sizes are lower bounds, and `check_text` has the last word.
+    """
+    most = limits.PROMPT.value()
+    if len(body) <= most or not _is_wide(body):
+        return
+    size, wide = 0, False
+    for first, *others in _between_quotes(body):
+        size += len(first) - 5 * first.count(b"\\")
+        wide = wide or _is_wide(first)
+        if wide and size > most:
+            raise too_much_text("a string in the request")
+        if others:
+            size, wide = 0, _is_wide(others[-1])
+
+
+def _is_wide(text: bytes) -> bool:
+    return not text.isascii() or b"\\ud" in text or b"\\uD" in text
+
+
+def _between_quotes(text: bytes) -> Iterator[list[bytes]]:
+    """Slices of JSON, between which other threads can run, each split at the quotes that open and close strings."""
+    escape = b""
+    for start in range(0, len(text), _SLICE_BYTES):
+        part = (escape + text[start : start + _SLICE_BYTES]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if part.endswith(b"\\") else b""
+        yield part.split(b'"')
 
 
 def check_values(value: object, path: tuple[str | int, ...]) -> None:
