@@ -1,6 +1,7 @@
 """The command line of the soak and the stress test."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -38,6 +39,8 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> int:
     arguments = _arguments()
+    # So that the server and its store are removed, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     output: Path = arguments.output or ROOT / "build" / "soak" / ("stress.json" if arguments.stress else "soak.json")
     output.parent.mkdir(parents=True, exist_ok=True)
     plan = Plan(arguments.seed, arguments.threads, arguments.patience, output.with_suffix(".log"))

@@ -13,7 +13,7 @@ SHORTEST_SOAK_S = 600
 WARM_UP_SHARE = 1 / 3
 """Of a process's life under load. Its cache is touched, and its pools of threads filled, only as they are needed."""
 MEMORY_SLACK = 0.025
-"""For the server that is 1.6 MB, which a leak of 200 bytes a request exceeds on two cores."""
+"""For the server that is 1.6 MB, or 200 bytes a request if it answers nine a second for half an hour."""
 NOTICE_S = 5.0
 """A request that is sent so soon after a worker's end may still have been given to that worker."""
 

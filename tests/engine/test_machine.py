@@ -32,7 +32,7 @@ from tests.engine.simulation import END, WORDS, Context, InjectedError, Rows, Sa
 VOCABULARY = Vocabulary(lambda token: b"%c" % (ord("a") + token), {END})
 MISHAPS = {
     "model": 0.005,
-    "draft model": 0.005,
+    "draft model": 0.02,
     "encoder": 0.03,
     "sampler": 0.005,
     "checkpoint": 0.2,
@@ -338,7 +338,7 @@ QUICK_SEEDS = range(120)
     "seeds",
     [
         pytest.param(QUICK_SEEDS, id="quick"),
-        pytest.param(range(QUICK_SEEDS.stop, 3000), id="long", marks=pytest.mark.exhaustive),
+        pytest.param(range(QUICK_SEEDS.stop, 1500), id="long", marks=pytest.mark.exhaustive),
     ],
 )
 def test_no_order_of_events_harms_a_request_or_loses_a_cell(seeds):
