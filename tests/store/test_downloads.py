@@ -15,8 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ollama_native.errors import Error, InvalidRequestError, NetworkError
+from ollama_native.store import unfinished
 from ollama_native.store.pulling import pull
-from ollama_native.store.registry import download, downloads, partial, session, throttle
+from ollama_native.store.registry import download, partial, session, throttle
 from tests.formats.ggufs import write_gguf
 from tests.processes import PATIENCE_S, python, wait_until
 from tests.store.mock_files import FileServer
@@ -272,7 +273,7 @@ def test_partial_data_is_swept_once_it_is_old(source, store, registry):  # noqa:
     cancel_at_half(source, store)
     pull("small", store)
     (record,) = records(store)
-    long_ago = time.time() - downloads.KEPT_S - 1
+    long_ago = time.time() - unfinished.KEPT_S - 1
     os.utime(record.parent, (long_ago, long_ago))
     pull("small", store)
     assert not record.parent.exists()

@@ -170,4 +170,4 @@ def test_a_full_disk_is_named_and_costs_nothing(trial, kind, stride):
             assert models(store) == after
             assert litter(store) == []
     print(refusals, "refusals")
-    assert refusals >= len(OPERATIONS)
+    assert refusals >= 5

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ollama_native import settings
-from ollama_native.store import derived, derived_files
+from ollama_native.store import derived, derived_files, unfinished
 from ollama_native.store.manifest import DIGEST, Layer, Manifest
 from ollama_native.store.store import Store
 from ollama_native.store.workspace import sweep
@@ -50,6 +50,7 @@ def foresee(store: Store, layers: Iterable[Layer]) -> None:
 def prune(store: Store, layers: Iterable[Layer]) -> None:
     """Remove what nothing needs of these blobs and of earlier leftovers. What cannot go now is tried next time."""
     with suppress(OSError):  # The change that led here has been made, and must not be reported as failed.
+        unfinished.sweep(store)  # First, as a second link would keep a removed blob's room.
         reserved = _notes(store, _RESERVED)
         expired = [note for note in reserved if time.time() - _modified(note) > RESERVED_S]
         due = [] if settings.flag("OLLAMA_NOPRUNE") else [*expired, *_notes(store, _POSTPONED)]

@@ -5,23 +5,20 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import filelock
 
 from ollama_native.errors import ModelFileError, NetworkError
 from ollama_native.events import Progress
-from ollama_native.store import damage, workspace
 from ollama_native.store import manifest as media
+from ollama_native.store import unfinished
 from ollama_native.store.draft import Draft
 from ollama_native.store.manifest import Layer
 from ollama_native.store.registry.download import Download, RemoteFile, Source
 from ollama_native.store.registry.partial import Partial, recorded
-from ollama_native.store.store import Store
 
-KEPT_S = 7 * 24 * 3600
 # Smaller files take no lock, so that two models do not wait for each other over a licence that they share.
 RESUMABLE_BYTES = 1 << 20
 
@@ -53,7 +50,7 @@ class Downloads:
 
     def discard(self) -> None:
         for oid in self._claimed:
-            shutil.rmtree(_home(self._draft.store) / oid, ignore_errors=True)
+            shutil.rmtree(unfinished.home(self._draft.store) / oid, ignore_errors=True)
 
     def _at_hand(self, file: RemoteFile) -> Path | None:
         key, layer = (file.oid, file.size), Layer(media.MODEL, file.digest or "", file.size)
@@ -62,7 +59,7 @@ class Downloads:
         return self._paths.get(key)
 
     def _claim(self, file: RemoteFile) -> None:
-        lock = _lock(self._draft.store, file.oid)
+        lock = unfinished.lock(self._draft.store, file.oid)
         while file.oid not in self._claimed:
             try:
                 self._locks.enter_context(lock.acquire(timeout=_LOCK_POLL_S))
@@ -71,7 +68,7 @@ class Downloads:
                 self._draft.report(Progress(f"waiting for another process to pull {file.name}"))
 
     def _bytes_to_come(self, file: RemoteFile) -> int:
-        held = recorded(_home(self._draft.store) / file.oid, file.size)
+        held = recorded(unfinished.home(self._draft.store) / file.oid, file.size)
         return file.size - sum(end - start for start, end in held)
 
     def _fetch(self, file: RemoteFile, quiet: bool) -> Path:
@@ -84,7 +81,9 @@ class Downloads:
         impatient_at = time.monotonic() + 1
         path = self._at_hand(file)
         if not path:
-            folder = _home(self._draft.store) / file.oid if file.oid in self._claimed else self._draft.new_path()
+            folder = (
+                unfinished.home(self._draft.store) / file.oid if file.oid in self._claimed else self._draft.new_path()
+            )
             data = self._download(file, folder, report)
             path = self._paths[file.oid, file.size] = self._draft.new_path(_plain_name(file))
             try:
@@ -114,7 +113,7 @@ class Downloads:
 @contextmanager
 def downloading(source: Source, draft: Draft) -> Iterator[Downloads]:
     """Publish the draft within this, so that a pull that waits for the same blob then finds it stored."""
-    _sweep(draft.store)
+    unfinished.sweep(draft.store)
     with ExitStack() as locks:
         downloads = Downloads(source, draft, locks)
         try:
@@ -123,28 +122,6 @@ def downloading(source: Source, draft: Draft) -> Iterator[Downloads]:
             downloads.discard()
             raise
         downloads.discard()
-
-
-def _sweep(store: Store) -> None:
-    """Remove what is old, and what a pull that was killed at its very end has stored already."""
-    for folder in _home(store).glob("*"):
-        with suppress(OSError):  # Which includes the timeout of a lock that is held.
-            if time.time() - folder.stat().st_mtime > KEPT_S or _is_stored(store, folder.name):
-                with _lock(store, folder.name).acquire(timeout=0):
-                    shutil.rmtree(folder)
-
-
-def _is_stored(store: Store, oid: str) -> bool:
-    layer = Layer(media.MODEL, f"sha256:{oid}", 0)
-    return damage.is_sound(store, replace(layer, size=store.blob_path(layer).stat().st_size))
-
-
-def _home(store: Store) -> Path:
-    return store.own / "partial"
-
-
-def _lock(store: Store, oid: str) -> filelock.BaseFileLock:
-    return workspace.lock(store, f"partial-{oid}")
 
 
 def _plain_name(file: RemoteFile) -> str:
