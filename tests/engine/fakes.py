@@ -130,7 +130,7 @@ class Disk:
         return self.blocks.get(chain[index])
 
     def discard(self, chain, index):
-        del self.blocks[chain[index]]
+        self.blocks.pop(chain[index], None)
 
     def use(self, chain):
         if not self.first_slow:
