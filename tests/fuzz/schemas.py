@@ -79,6 +79,7 @@ def _schema(chance, depth):
         lambda: {"$ref": chance.choice(_REFERENCES)},
         lambda: {"required": chance.sample(KEYS, 2)},
         lambda: {chance.choice(_COUNTS): chance.randint(0, 4)},
+        lambda: {chance.choice(_COUNTS): chance.number(valid=True)},
         lambda: {chance.choice(_BOUNDS): chance.number(valid=True)},
         lambda: {chance.choice(_BOUNDS): chance.number(valid=True), "type": chance.choice(["integer", "number"])},
         lambda: chance.choice([{"uniqueItems": True}, {"nullable": True}, {"$anchor": "it"}, {"title": "T"}]),

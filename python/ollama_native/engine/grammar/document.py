@@ -19,12 +19,12 @@ class Document:
         self._steps = 0
         self._most_steps = limits.GRAMMAR_STEPS.value()
 
-    def spend(self, steps: int = 1) -> None:
+    def spend(self, steps: int = 1, remedy: str = "split it, or simplify its unions") -> None:
         """References and unions can make the work on a small schema grow without bound."""
         self._steps += steps
         if self._steps > self._most_steps:
             raise RefusalError(
-                f"it is too large or too intricate for {self._most_steps:,} steps; split it, or simplify its unions; "
+                f"it is too large or too intricate for {self._most_steps:,} steps; {remedy}; "
                 f"{limits.GRAMMAR_STEPS.advice}"
             )
 

@@ -13,6 +13,7 @@ from ollama_native.engine.grammar.bounds import narrow_bounds
 from ollama_native.engine.grammar.document import Document, Schema, constants
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.listing import listed_values
+from ollama_native.engine.grammar.multiples import charge, divisor
 from ollama_native.engine.grammar.strings import is_decimal_text, narrow_strings
 from ollama_native.engine.grammar.unions import are_exclusive
 
@@ -64,6 +65,8 @@ def prepare(schema: Mapping[str, Any]) -> Prepared:
     document = Document(schema)
     rewriter = _Rewriter(document)
     root = rewriter.rewrite(schema, _Place())
+    if rewriter.has_divisors:
+        charge(document, root, rewriter.definitions, rewriter.merged_divisors)
     return Prepared(root, rewriter.definitions, rewriter.mixes_keys, document)
 
 
@@ -71,6 +74,8 @@ class _Rewriter:
     def __init__(self, document: Document) -> None:
         self.definitions: dict[str, Schema] = {}
         self.mixes_keys = False
+        self.has_divisors = False
+        self.merged_divisors: set[int] = set()
         self._document = document
         self._deepest = limits.SCHEMA_DEPTH.value()
         self._references: dict[tuple[str, bool, tuple[str, ...]], str] = {}
@@ -99,8 +104,11 @@ class _Rewriter:
             self._name_keys(result, place.where)
         if "uniqueItems" in result:
             self._list_items(result, place.where)
+        self.has_divisors |= "multipleOf" in result
         if place.alone:
             _imply_type(result)
+        else:
+            self.merged_divisors.add(divisor(result))
         self._narrow_object(result, place)
         narrow_bounds(result, place.where)
         narrow_strings(result, place.where)
