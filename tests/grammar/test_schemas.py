@@ -77,6 +77,8 @@ def test_random_choices_without_a_schema_make_an_object():
         ({"const": 0.9999999999999999}, "0.9999999999999999", "1"),
         ({**INTEGER, "multipleOf": 3_600_000}, "7200000", "7200001"),
         (record(a={"multipleOf": 503}, b={"multipleOf": 509}), '{"a": 1006, "b": 509}', '{"a": 509, "b": 509}'),
+        ({"prefixItems": [{"const": 1}], "additionalItems": STRING}, '[1, "a"]', '["a"]'),
+        ({"items": INTEGER, "additionalItems": STRING}, "[1]", '["a"]'),
         ({"const": 1e-45}, "1e-45", "1.0000000000000001e-45"),
         ({**INTEGER, "enum": [2**64, "a"]}, str(2**64), '"a"'),
         ({**INTEGER, "minimum": 2**53 + 1}, str(2**70), str(2**53)),

@@ -100,6 +100,11 @@ class _Rewriter:
         # In the order given, which decides the order of the keys when schemas are merged.
         for keyword in schema:
             result |= self._keyword(keyword, schema, place)
+        # With this older keyword, llguidance would take "items" for the tuple and ignore any other meaning.
+        if "additionalItems" in result and not isinstance(result.get("items"), list):
+            rest = result.pop("additionalItems")
+            if "prefixItems" in result:
+                result.setdefault("items", rest)
         if "propertyNames" in result:
             self._name_keys(result, place.where)
         if "uniqueItems" in result:
