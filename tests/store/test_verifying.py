@@ -170,6 +170,15 @@ def test_repair_fetches_by_digest_so_that_a_model_keeps_its_version(store, regis
     assert store.read_manifest(store.find("m"))[0] == manifest
 
 
+def test_repair_does_not_call_mended_what_it_could_not_touch(store, registry, monkeypatch):
+    registry.add("library/m:latest", model=WEIGHTS)
+    pull("m", store)
+    spoil(blob_of(store, WEIGHTS))
+    monkeypatch.setattr("ollama_native.store.derived.may_create", lambda *_: False)
+    with pytest.raises(Error, match="run as the store's owner"):
+        repair(store, verify(store).faults)
+
+
 def test_repair_converts_a_model_from_the_hub_again(store, hub):
     tiny_llama(hub.root / "me/tiny")
     pull("hf.co/me/tiny", store)

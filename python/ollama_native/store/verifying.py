@@ -27,6 +27,8 @@ class Fault:
     """All that need the file, whichever were asked about."""
     layer: Layer | None = None
     """`None` unless a model needs it and it can be fetched by its digest."""
+    stamp: str = ""
+    """Of the blob as it was found."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def verify(store: Store, names: Sequence[str] = (), progress: Report | None = No
             if path not in problems:
                 faults += _wrong_sizes(store, {name: layer for name, layer in users.items() if name in chosen})
             elif users or path.exists():
-                faults.append(Fault(path, problems[path], tuple(users), next(iter(users.values()), None)))
+                faults.append(Fault(path, problems[path], tuple(users), next(iter(users.values()), None), stamps[path]))
     return Findings(len(chosen), len(paths), tuple(faults))
 
 
@@ -68,8 +70,11 @@ def repair(
     report = progress or silent
 
     def remains(fault: Fault) -> bool:
-        return not (fault.layer and damage.is_sound(store, fault.layer))
+        return derived.stamp(fault.path) == fault.stamp or not (fault.layer and damage.is_sound(store, fault.layer))
 
+    if any(fault.layer and damage.is_sound(store, fault.layer) and remains(fault) for fault in faults):
+        # The damage could not be noted, so a fetch would take the blob for whole.
+        raise Error(f"cannot write to {store.root}; run as the store's owner, and see that its disk has room")
     for name in dict.fromkeys(name for fault in faults for name in fault.models):
         if layers := [fault.layer for fault in faults if fault.layer and name in fault.models and remains(fault)]:
             try:
