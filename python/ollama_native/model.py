@@ -41,13 +41,13 @@ from ollama_native.request import (
     Rendered,
     Request,
     RerankRequest,
+    is_long,
 )
 from ollama_native.rules import Stages
 from ollama_native.tokenizer import Tokenizer
 from ollama_native.vision import Sight, Viewing
 
 _Work = Request | EmbedRequest | RerankRequest
-_LONG_PROMPT_CHARACTERS = 2**19
 
 
 class LoadedModel:
@@ -119,7 +119,7 @@ class _TextFront:
         """`None` if it is answered without the engine."""
         if not isinstance(request, Request):
             raise _wrong_kind(request, "a text model")
-        if not _is_long(request):
+        if not is_long(request):
             return self._job(request, sink)
         with self._long_prompts:
             try:
@@ -229,12 +229,6 @@ def _generator(loaded: Loaded) -> Generator:
     draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
     drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
     return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts, encoder)
-
-
-def _is_long(request: Request) -> bool:
-    """Preparing a prompt takes tens of times its size in memory, so the long ones take turns."""
-    contents = (message.content for message in request.messages or ())
-    return sum(map(len, (request.prompt, request.system, request.suffix, *contents))) > _LONG_PROMPT_CHARACTERS
 
 
 def _shorten(sequence: Sequence, num_ctx: int, keep: int) -> int:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -14,6 +14,7 @@ from ollama_native.sizes import check_text
 
 MOST_TOP_LOGPROBS = 20
 THINK_LEVELS = ("high", "medium", "low", "max")
+_LONG_CHARACTERS = 2**19
 LONG_INPUT_CHARACTERS = 2**16
 """Up to here, tokenising a text to embed or rank takes little time beside running the model on it."""
 
@@ -171,12 +172,25 @@ def check_size(request: AnyRequest) -> None:
         check_text([text for text in texts if len(text) > LONG_INPUT_CHARACTERS], "the request, in its long inputs,")
         if isinstance(request, RerankRequest):
             # The model reads it before each document.
-            check_text(request.query, "the query", copies=len(texts) or 1)
+            limits.BODY.check(len(request.query) * len(texts), "the query, counted for each document,")
+            check_text(request.query, "the query")
         return
     if isinstance(request, Request):
         limits.MESSAGES.check(len(messages := request.messages or ()))
         limits.IMAGES.check(len(request.images) + sum(len(message.images) for message in messages))
     check_text(request)
+
+
+def is_long(request: object) -> bool:
+    """Preparing takes up to seconds for a megabyte, and tens of times its size in memory, so long ones take turns."""
+    texts: Iterable[str] = ()
+    if isinstance(request, Request):
+        texts = request.prompt, request.system, request.suffix, *(each.content for each in request.messages or ())
+    elif isinstance(request, EmbedRequest):
+        texts = request.texts
+    elif isinstance(request, RerankRequest):
+        texts = request.query, *request.documents
+    return sum(map(len, texts)) > _LONG_CHARACTERS
 
 
 def check_think(value: object) -> Think:

@@ -9,11 +9,11 @@ _SLICE = 2**16
 _SCALARS = (int, float, bytes)
 
 
-def check_text(value: object, subject: str = "the request", copies: int = 1) -> None:
-    """Raises `TooLargeError` if the strings in `value`, read `copies` times, are more than a prompt may hold."""
+def check_text(value: object, subject: str = "the request") -> None:
+    """Raises `TooLargeError` if the strings in `value` are more than a prompt may hold."""
     most = limits.PROMPT.value()
-    if _text_bytes(value, most // copies) > most // copies:
-        raise too_much_text(f"{subject}, read {copies:,} times," if copies > 1 else subject)
+    if _text_bytes(value, most) > most:
+        raise too_much_text(subject)
 
 
 def too_much_text(subject: str) -> limits.TooLargeError:

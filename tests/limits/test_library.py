@@ -70,7 +70,7 @@ def test_only_long_inputs_count_as_a_prompt(embedder, check_edge):
 
 
 def test_a_query_counts_once_for_each_document(reranker, check_edge):
-    check_edge(limits.PROMPT, 10, lambda count: reranker.rerank("a", ["a longer document"] * count))
+    check_edge(limits.BODY, 10, lambda count: reranker.rerank("a", ["a longer document"] * count))
 
 
 def test_the_depth_of_a_schema(model, check_edge):

@@ -58,7 +58,7 @@ class ScriptedModel:
             self._queued.set()
             return self._cancelled.set
         on_start()
-        match request.prompt:
+        match request.prompt.rstrip():
             case "endless":
                 self._busy = True
                 sink(Text("started"))

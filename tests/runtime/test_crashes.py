@@ -82,6 +82,20 @@ def test_the_engine_tells_which_requests_of_a_real_model_have_begun(text_gguf, m
         assert joined(finish(third)).text == " 13,"
 
 
+def test_long_requests_wait_their_turn_as_queued_ones(host):
+    padding = " " * 600_000
+    first, _ = submit(host, "slow" + padding)
+    others = [submit(host, "crash" + padding) for _ in range(40)]
+    last, _ = submit(host, "a" + padding)
+    assert ask(host, "await slow") == [DONE]
+    assert len(host.worker._process._running) == 1
+    for _, cancel in others:
+        cancel()
+    ask(host, "release")
+    assert finish(last) == [Text("a"), DONE]
+    assert first.empty()
+
+
 def test_a_request_that_crashes_its_preparation_is_not_tried_again():
     started = []
     with closing(Reviving("model", lambda: started.append(start()) or started[-1])) as host:

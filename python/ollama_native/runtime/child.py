@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from ollama_native.errors import Error
 from ollama_native.events import Cancel, Failed, Watchable
 from ollama_native.printable import guard_log, harmless
+from ollama_native.request import is_long
 from ollama_native.runtime import channel, spawning
 
 # Rendering and tokenising run on these threads, so that a slow request holds up neither cancels nor others.
@@ -55,11 +56,13 @@ class _Child:
         self._gathering = threading.Event()
         threading.Thread(target=self._flush_stragglers, daemon=True).start()
         self._threads = ThreadPoolExecutor(_PREPARING_THREADS)
+        # While one waits here it is queued: it holds no thread, can be cancelled, and outlives a crash.
+        self._long_requests = ThreadPoolExecutor(1)
         self._host = self._threads.submit(self._build, build)
 
     def submit(self, job_id: int, request: object, stream: bool) -> None:
         job = self._jobs[job_id] = _Job(job_id, stream)
-        self._threads.submit(self._start, job, request)
+        (self._long_requests if is_long(request) else self._threads).submit(self._start, job, request)
 
     def cancel(self, job_id: int) -> None:
         job = self._jobs.pop(job_id, None)
