@@ -17,6 +17,10 @@ class TooLargeError(InvalidRequestError):
     status_code = 413
 
 
+class TooManyStepsError(InvalidRequestError):
+    """Of a template, which may still manage fewer messages."""
+
+
 @dataclass(frozen=True)
 class Limit:
     variable: str

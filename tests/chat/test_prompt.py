@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from ollama_native.chat.layouts import Layouts
 from ollama_native.chat.prompt import PromptBuilder
 from ollama_native.errors import InvalidRequestError
+from ollama_native.limits import TooManyStepsError
 from ollama_native.request import Message, Preset, Request, ToolCall, ToolChoice
 from tests.chat.fakes import CharacterTokenizer, jinja
 from tests.chat.prompt_cases import AGENT, CLOCK, INFILL, LEGACY, PROMPTS, THINKING, TURNS, chat, conversation, generate
@@ -242,6 +243,21 @@ def test_the_cut_is_found_in_few_renders():
     prompt = builder(tokenizer).build(chat(WORDS, "U A " * 1000 + "U"), 402)
     assert prompt.text == "U A " * 100 + "U "
     assert len(tokenizer.encoded) <= 11
+
+
+def test_a_chat_too_long_for_its_template_is_still_cut_to_the_window():
+    def limited(messages, *rest):
+        if len(messages) > 300:
+            raise TooManyStepsError("too many steps")
+        return jinja(messages, *rest)
+
+    limited.source, limited.layout = jinja.source, lambda: replace(jinja.layout(), render=limited)
+    request = chat("", "U A " * 1000 + "U")
+    exact, estimated = build(request, 1000, jinja), build(request, 1000, limited)
+    assert estimated.text == exact.text
+    assert estimated.dropped_tokens == pytest.approx(exact.dropped_tokens, rel=0.05)
+    with pytest.raises(TooManyStepsError):
+        build(request, 10_000, limited)
 
 
 def test_the_presets_messages_are_the_oldest_turns():

@@ -32,7 +32,8 @@ def explained() -> Iterator[None]:
         raise
     except core.TemplateStepsError:
         limit = limits.TEMPLATE_STEPS
-        raise InvalidRequestError(f"{_SUBJECT} took more than {limit.value():,} steps; {limit.advice}") from None
+        message = f"{_SUBJECT} took more than {limit.value():,} steps, or the time for them; {limit.advice}"
+        raise limits.TooManyStepsError(message) from None
     except core.TemplateMemoryError:
         raise InvalidRequestError(
             f"{_SUBJECT} took more than {_most_bytes():,} bytes of memory, which is {_BYTES_PER_CHARACTER} for each "

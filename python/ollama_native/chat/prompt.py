@@ -15,6 +15,7 @@ from ollama_native.chat.reply.expecting import expectation
 from ollama_native.chat.reply.syntax import Expected, Syntax
 from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.errors import InvalidRequestError
+from ollama_native.limits import TooManyStepsError
 from ollama_native.request import Message, Request, Think
 
 _FRAME_CHARACTERS = 32
@@ -70,7 +71,14 @@ class PromptBuilder:
             return encoder.encode([*context, *layout.render(messages, tools, think)], messages)
 
         messages = list(map(encoder.placement.in_message, conversation(request)))
-        return _fit(messages, render, max_tokens) if request.truncate else render(messages)
+        if not request.truncate:
+            return render(messages)
+        try:
+            return _fit(messages, render, max_tokens)
+        except TooManyStepsError:
+            if fitted := _fit_end(messages, render, max_tokens):
+                return fitted
+            raise
 
 
 def _raw(request: Request, encoder: Encoder) -> Encoded:
@@ -131,9 +139,32 @@ def _fit(messages: Sequence[Message], render: Callable[[Sequence[Message]], Enco
     return replace(best, dropped_tokens=max(whole_tokens - len(best.tokens), 0))
 
 
+def _fit_end(
+    messages: Sequence[Message], render: Callable[[Sequence[Message]], Encoded], max_tokens: int
+) -> Encoded | None:
+    """Some templates go over the chat again for each message, and cannot render all of a long one.
+
+    What comes before the end that they are given is counted by its size. `None` if no end fills the window.
+    """
+    places, turns = cuts(messages), 1
+    while turns < len(places):
+        end = from_cut(messages, places[-turns])
+        if (tokens := len(render(end).tokens)) > max_tokens:
+            fitted = _fit(end, render, max_tokens)
+            unread = tokens * sum(_sizes(messages)) // sum(_sizes(end)) - tokens
+            return replace(fitted, dropped_tokens=fitted.dropped_tokens + unread)
+        turns *= 2
+    return None
+
+
+def _sizes(messages: Sequence[Message]) -> list[int]:
+    """Of what can be dropped."""
+    return [0 if message.role == "system" else len(message.content) + _FRAME_CHARACTERS for message in messages]
+
+
 def _likely_cut(messages: Sequence[Message], characters: int, share: float) -> int:
     """The first message to stay, if that `share` of a prompt of so many `characters` is to be left."""
-    sizes = [0 if message.role == "system" else len(message.content) + _FRAME_CHARACTERS for message in messages]
+    sizes = _sizes(messages)
     staying = max(characters - sum(sizes), 0)
     room = share * (staying + sum(sizes)) - staying
     return len(messages) - bisect_left(list(accumulate(reversed(sizes))), room)
