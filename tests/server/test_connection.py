@@ -72,9 +72,10 @@ def test_neither_bodies_nor_earlier_requests_count_as_headers(server):
 def test_a_silent_client_is_dropped_but_not_between_requests():
     with Server(OLLAMA_NATIVE_CLIENT_TIMEOUT="500ms") as server, connect(server) as idle:
         assert exchange(idle, HEAD + FRAMINGS["sized"])[0] == 404
-        with connect(server) as mute, connect(server) as halting:
+        with connect(server) as mute, connect(server) as halting, connect(server) as eager:
             halting.sendall(HEAD)
-            for connection in (mute, halting):
+            assert exchange(eager, HEAD + FRAMINGS["sized"] + HEAD)[0] == 404
+            for connection in (mute, halting, eager):
                 with suppress(ConnectionResetError):
                     assert connection.recv(1) == b""
         assert exchange(idle, HEAD + FRAMINGS["sized"])[0] == 404

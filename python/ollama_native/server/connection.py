@@ -14,6 +14,7 @@ from ollama_native.runtime.durations import client_timeout_s
 class Connection(HttpToolsProtocol):
     _held_bytes = 0
     """Received since the parser last handed something on. It keeps a head, or trailers, until they are complete."""
+    _in_head = False
     _silence: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -40,8 +41,12 @@ class Connection(HttpToolsProtocol):
         elif self.cycle is None or self.cycle.response_complete:
             self._await_client()
 
+    def on_message_begin(self) -> None:
+        self._in_head = True
+        super().on_message_begin()
+
     def on_headers_complete(self) -> None:
-        self._held_bytes = 0
+        self._held_bytes, self._in_head = 0, False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
 
@@ -53,6 +58,11 @@ class Connection(HttpToolsProtocol):
         self._held_bytes = 0
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self._in_head and self.cycle.response_complete:
+            self._await_client()
 
     def _parse(self, data: bytes) -> None:
         """Java's client offers HTTP/2 with each request. The parser would skip its body, so it reads the head again."""
