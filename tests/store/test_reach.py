@@ -12,7 +12,7 @@ from tests.store.stores import LIBRARY, contents, write_model
 
 # ruff: noqa: F811
 
-REFUSAL = "more private address than its own; .*OLLAMA_NATIVE_PRIVATE_REDIRECTS=1"
+REFUSAL = "more private address than its first; .*OLLAMA_NATIVE_PRIVATE_REDIRECTS=1"
 
 
 @pytest.fixture

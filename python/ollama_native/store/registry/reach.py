@@ -46,6 +46,6 @@ class Reach:
     def check(self, host: str) -> None:
         if self._nearest is not None and nearness(host) > self._nearest:
             raise NetworkError(
-                f"the server sends us on to {host}, which is a more private address than its own; "
+                f"the server, or its name, leads to {host}, which is a more private address than its first; "
                 f"if you trust it, set {VARIABLE}=1"
             )
