@@ -114,6 +114,7 @@ def test_endless_nesting_is_refused(source):
         "{{ range 9223372036854775807 }}{{ end }}",
         '{{ define "t" }}{{ range len . }}{{ template "t" slice $ 1 }}{{ end }}{{ end }}{{ template "t" .Text }}',
         '{{ range 100 }}{{ $kept := printf "%1000000d" 1 }}{{ end }}',
+        '{{ range 1000 }}{{ $x := printf "' + "a%%" * 40 + '" }}{{ end }}',
     ],
 )
 def test_endless_work_is_stopped(source, monkeypatch):

@@ -156,6 +156,7 @@ def test_other_forms(shown, text):
         "NAME ARGS",
         "<c>ARGS NAME</c>",
         "<c>NAME ARGS NAME</c>",
+        '<c>{"calls": [ARGS{"NAME": ARGS}</c>',
         "{{ raise_exception('no') }}",
         '<c>{"name": "NAME", "arguments": {{ c.function.arguments | tojson | tojson }} }</c>',
     ],

@@ -109,7 +109,8 @@ def _find(text: str, call: ToolCall) -> _Found | None:
             end = json.JSONDecoder().raw_decode(text, start)[1]
             return _Found(start, end, text[start:end]) if end > max(name, arguments.end()) else None
         # The template forgot the last brace, as phi4-mini's does. The model does not.
-        return _Found(start, arguments.end(), text[start : arguments.end()] + "}")
+        whole = text[start : arguments.end()] + "}"
+        return _Found(start, arguments.end(), whole) if name < arguments.start() else None
     start = min(name, text.find(call.id)) if call.id in text else name
     return _Found(start, arguments.end(), text[start : arguments.end()]) if name < arguments.start() else None
 
@@ -157,7 +158,7 @@ def _split(text: str, slots: dict[str, Part]) -> list[Part]:
     sample = _CALLS[0].id
     ids = [rf',\s*"\w+":\s*"{sample}"', rf'"\w+":\s*"{sample}",\s*', rf"(?:{MARKER.pattern})?{sample}"]
     pieces = re.split(f"({'|'.join([*ids, *map(re.escape, slots)])})", text)
-    return [Id(*piece.split(sample)) if sample in piece else slots.get(piece, piece) for piece in pieces if piece]
+    return [Id(*piece.split(sample, 1)) if sample in piece else slots.get(piece, piece) for piece in pieces if piece]
 
 
 def _reads_back(form: JsonCalls, text: str) -> bool:
