@@ -10,7 +10,7 @@ QUICK = {
     "gbnf": (100, ["compiled", "refused"]),
     "gguf": (80, ["refused", "shown", "translated", "projector translated", "taken as it is"]),
     "harmony": (150, ["calls", "thinking", "content"]),
-    "loading": (60, ["writer", "embedder", "reranker", "refused"]),
+    "loading": (150, ["writer", "embedder", "reranker", "refused"]),
     "modelfile": (300, ["read", "refused"]),
     "names": (300, ["valid name and valid digests", "refused name and refused digests"]),
     "regex": (80, ["compared", "compiled", "refused"]),

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import tempfile
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -81,13 +80,14 @@ def _written(stream, store):
 
 def _stored(store, case):
     """As a pull leaves it, which reads no header."""
-    shutil.rmtree(store.root, ignore_errors=True)
-    store.blobs.mkdir(parents=True)
+    for earlier in [path for path in store.root.rglob("*") if path.is_file()]:  # Folders are slow to remove.
+        earlier.unlink()
+    store.blobs.mkdir(parents=True, exist_ok=True)
     digest = f"sha256:{hashlib.sha256(repr(case).encode()).hexdigest()}"
     config = media.Layer(media.CONFIG, f"sha256:{hashlib.sha256(b'{}').hexdigest()}", 2)
     layers = media.Layer(media.MODEL, digest, case.size), media.Layer(media.PROJECTOR, digest, case.size)
     store.blob_path(config).write_bytes(b"{}")
     manifest = store.manifests / "registry.ollama.ai" / "library" / "model" / "latest"
-    manifest.parent.mkdir(parents=True)
+    manifest.parent.mkdir(parents=True, exist_ok=True)
     manifest.write_bytes(media.Manifest(config, layers).encode())
     return case.write(store.blob_path(layers[0]))

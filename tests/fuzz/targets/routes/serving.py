@@ -30,7 +30,8 @@ _MODELS = {
     "ranker": {"model": "ranker"},
 }
 _PARAMETERS = {"num_predict": 12, "num_thread": 1}
-_SERVE_IF_FENCED = f"from sitecustomize import refuse_others; {SERVE}"
+_SERVE_IF_FENCED = f"from sitecustomize import refuse_others; import logging; logging.basicConfig(); {SERVE}"
+"""With that, each line of its log has its level."""
 
 
 class _Server(Server):
