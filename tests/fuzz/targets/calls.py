@@ -101,6 +101,8 @@ def _written(chance, form, calls):
     if isinstance(form, KeyedCalls):
         return "\n".join(map(form.write, calls))
     escaped, indent = chance.one_in(2), chance.choice([None, 1])
+    # Where the name is the key, the usual form would be a call of the tool "name".
+    may_stray = form.is_announced and form.is_object and form.call[0] != '{"'
 
     def one(call):
         name = json.dumps(call.name, ensure_ascii=escaped)[1:-1] if form.is_object else call.name
@@ -109,7 +111,7 @@ def _written(chance, form, calls):
             _ARGUMENTS: json.dumps(call.arguments, ensure_ascii=escaped, indent=indent),
             Slot.NUMBER: "0",
         }
-        parts = HERMES.call if form.is_announced and chance.one_in(8) else form.call
+        parts = HERMES.call if may_stray and chance.one_in(8) else form.call
         return "".join(f"{p.before}k7{p.after}" if isinstance(p, Id) else slots.get(p, p) for p in parts)
 
     if form.separator is None:
