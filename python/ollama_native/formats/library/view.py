@@ -90,9 +90,10 @@ class View:
         return values
 
     def set(self, key: str, value: Value) -> None:
-        if isinstance(value, int) and not 0 <= value < 2**32:
-            raise self.error(f"{self._key(key)} would be {value}")
-        self._encoded[self._key(key)] = gguf_writer.encode(value)
+        try:
+            self._encoded[self._key(key)] = gguf_writer.encode(value)
+        except struct.error:  # It does not fit in 32 bits.
+            raise self.error(f"{self._key(key)} would be {value!s:.80}") from None
 
     def add(self, key: str, value: Value) -> None:
         """Unless the file has it."""

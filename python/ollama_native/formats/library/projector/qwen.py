@@ -50,7 +50,8 @@ class Qwen25(_Qwen):
         key = "vision.fullatt_block_indexes"
         full = self.block_numbers(key, list(range(7, max(8, self.blocks), 8)))
         period = full[0] + 1
-        if period < 1 or [n for n in full if n < self.blocks] != list(range(period - 1, self.blocks, period)):
+        within = [number for number in full if number < self.blocks]
+        if not 0 < period < 2**31 or within != list(range(period - 1, self.blocks, period)):
             raise self.wrong(key, "evenly spaced, the only pattern that is supported")
         if self.fixed("vision.window_size", _WINDOW_PIXELS) < _MERGE * self.patch:
             raise self.wrong("vision.patch_size", "small enough for a window")
