@@ -1,11 +1,7 @@
 """Workers that are loaded and replaced, and clients that leave."""
 
-import json
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import ollama
-import openai
 import psutil
 import pytest
 
