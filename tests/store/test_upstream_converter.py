@@ -1,7 +1,10 @@
 """Families that only llama.cpp's converter knows. Each run of it imports torch, so most tests have a stand-in."""
 
+import ctypes
 import json
 import shutil
+import sys
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -108,6 +111,19 @@ def test_granite_gives_the_logits_of_transformers_and_torch_stays_in_the_child(s
     record_property("error", assert_same_logits(spec, Oracle(folder, reference)))
 
 
+@contextmanager
+def new_memory_holding_nans():
+    """glibc fills what it hands out with the complement of this value's low byte. Other allocators are left alone."""
+    mallopt, perturb = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None, -6
+    if mallopt:
+        mallopt(perturb, 256)
+    try:
+        yield
+    finally:
+        if mallopt:
+            mallopt(perturb, 0)
+
+
 def test_an_uploaded_pixtral_is_quantised_and_sees(store, tmp_path, monkeypatch):
     # Upstream names the numbered layers of the projector only up to the number of blocks.
     vision = {"model_type": "pixtral", "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 3}
@@ -125,7 +141,7 @@ def test_an_uploaded_pixtral_is_quantised_and_sees(store, tmp_path, monkeypatch)
     assert [read_header(path).file_type for path in (*spec.weights, *spec.projectors)] == ["Q4_0", "F16"]
     monkeypatch.setenv("OLLAMA_MODELS", str(store.root))
     options = {"raw": True, "temperature": 0, "num_predict": 1, "top_logprobs": 3}
-    with Model("m", num_thread=1) as model:
+    with new_memory_holding_nans(), Model("m", num_thread=1) as model:
         options["logit_bias"] = {model.tokenize("a")[-1]: 100}
         first, second = (model.generate("[img-0]The", images=[picture(seed, 48, 32)], **options) for seed in (0, 1))
     assert first.logprobs[0].top_logprobs != second.logprobs[0].top_logprobs
