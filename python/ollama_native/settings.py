@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ollama_native.errors import InvalidRequestError
 
+API_KEY = "OLLAMA_NATIVE_API_KEY"
 DEFAULT_PARALLEL = 16
 MODELS_PER_DEVICE = 3
 CACHE_TYPES = ("f16", "q8_0", "q4_0")
@@ -102,6 +103,13 @@ def prompt_cache_dir() -> Path | None:
 
 def debug() -> bool:
     return flag("OLLAMA_DEBUG")
+
+
+def api_key() -> str:
+    """Empty if there is none. One that no header could carry is an error, which does not quote it."""
+    if not re.fullmatch("[!-~]*", key := text(API_KEY)):
+        raise InvalidRequestError(f"{API_KEY} may hold only ASCII letters, digits and punctuation, and no space")
+    return key
 
 
 def origins() -> list[str]:

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from ollama_native.errors import Error
+from ollama_native.settings import API_KEY
 
 # The child imports what the parent would: not from the working directory, and never the user's `__main__`.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from ollama_native.runtime.child import main; main(warm={})"
@@ -77,8 +78,9 @@ def _spawn(warm: bool) -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            # NumPy's own threads would compete with the compute threads for cores.
-            env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
+            # NumPy's own threads would compete with the compute threads for cores. A child reads other people's
+            # files, and its last words go to clients, so it is not told the key.
+            env={"OPENBLAS_NUM_THREADS": "1", **{name: os.environ[name] for name in os.environ if name != API_KEY}},
             # Ctrl-C is for the parent, which may want to go on with the model loaded.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

@@ -4,14 +4,18 @@ from functools import partial
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from ollama_native import settings
 from ollama_native.server import ollama_routes, openai
 from ollama_native.server.anthropic import routes as anthropic_routes
 from ollama_native.server.blobs import blob
 from ollama_native.server.endpoint import OLLAMA, Endpoint
+from ollama_native.server.guard import Guard
+from ollama_native.server.key import KeyGuard
 from ollama_native.server.receiving import Bodies
 from ollama_native.server.responses import routes as responses_routes
 from ollama_native.server.service import Service
@@ -24,7 +28,8 @@ _DIALECTS = (
 )
 
 
-def create_app(service: Service) -> Starlette:
+def create_app(service: Service, *, check_host: bool = False) -> Starlette:
+    """With its guards, as the environment sets them. `check_host` is for a server that listens on loopback."""
     bodies = Bodies()
     routes = [
         Route(path, Endpoint(partial(handler, service), dialect, bodies), methods=[method])
@@ -32,7 +37,13 @@ def create_app(service: Service) -> Starlette:
         for path, (method, handler) in table.items()
     ]
     routes.append(Route("/api/blobs/{digest}", partial(blob, service), methods=["HEAD", "POST"]))
-    app = Starlette(routes=[Route("/", _running), *routes], exception_handlers={HTTPException: _no_route})
+    middleware = [
+        Middleware(Guard, check_host=check_host, origins=settings.origins()),
+        Middleware(KeyGuard, key=settings.api_key()),
+    ]
+    app = Starlette(
+        routes=[Route("/", _running), *routes], middleware=middleware, exception_handlers={HTTPException: _no_route}
+    )
     app.router.redirect_slashes = False
     return app
 

@@ -35,6 +35,8 @@ class Guard:
         self._origins = re.compile("|".join(f"(?:{pattern})" for pattern in allowed), re.IGNORECASE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin", "")
         app = self._app

@@ -18,7 +18,6 @@ from ollama_native.runtime.durations import drain_timeout_s
 from ollama_native.server import address
 from ollama_native.server.app import create_app
 from ollama_native.server.connection import Connection
-from ollama_native.server.guard import Guard
 from ollama_native.server.service import Service
 from ollama_native.server.stalls import end_stalled
 
@@ -41,7 +40,7 @@ def serve() -> None:
 async def _serve(listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     service = Service()
-    app = Guard(create_app(service), check_host=ipaddress.ip_address(host).is_loopback, origins=settings.origins())
+    app = create_app(service, check_host=ipaddress.ip_address(host).is_loopback)
     config = uvicorn.Config(
         app,
         http=Connection,

@@ -15,6 +15,7 @@ from ollama_native.wire.replies import Json
 
 _ERROR_TYPES = {
     400: "invalid_request_error",
+    401: "authentication_error",
     403: "permission_error",
     404: "not_found_error",
     413: "request_too_large",

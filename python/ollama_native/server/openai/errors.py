@@ -4,7 +4,7 @@ import re
 
 from ollama_native.wire.replies import Json
 
-_TYPES = {400: "invalid_request_error", 404: "not_found_error", 413: "invalid_request_error"}
+_TYPES = {404: "not_found_error", **dict.fromkeys((400, 401, 413), "invalid_request_error")}
 _FIELDS = (
     "audio best_of dimensions echo encoding_format frequency_penalty function_call functions input instructions"
     " logit_bias logprobs max_completion_tokens max_output_tokens max_tokens messages modalities model n"
@@ -25,4 +25,6 @@ def error_body(message: str, status: int) -> Json:
         param, code = "model", "model_not_found"
     elif status == 400 and "exceeds the context length" in message:
         code = "context_length_exceeded"
+    elif status == 401:
+        code = "invalid_api_key"
     return {"error": {"message": message, "type": _TYPES.get(status, "api_error"), "param": param, "code": code}}

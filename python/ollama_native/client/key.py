@@ -1,0 +1,37 @@
+"""Which servers are given `OLLAMA_NATIVE_API_KEY`."""
+
+import ipaddress
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from ollama_native import settings
+from ollama_native.client.address import base_url
+from ollama_native.errors import InvalidRequestError
+
+WITHHELD = (
+    f"{settings.API_KEY} is sent only to loopback and to the server that OLLAMA_HOST names; set OLLAMA_HOST to this "
+    'one, or give the client headers={"Authorization": "Bearer KEY"}'
+)
+
+
+def key_header(url: str) -> dict[str, str]:
+    """A program may also talk to other people's servers, and they must not learn the key of its own.
+
+    It goes in `Authorization` because httpx drops that header, and no other, at a redirect to another origin.
+    """
+    return {"Authorization": f"Bearer {key}"} if _is_own(url) and (key := settings.api_key()) else {}
+
+
+def is_withheld(url: str) -> bool:
+    return bool(settings.text(settings.API_KEY)) and not _is_own(url)
+
+
+def _is_own(url: str) -> bool:
+    parts = urlsplit(url)
+    with suppress(InvalidRequestError):
+        if parts[:2] == urlsplit(base_url(settings.text("OLLAMA_HOST")))[:2]:
+            return True
+    try:
+        return ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"
