@@ -57,6 +57,9 @@ class Done:
     thinking_tokens: int = 0
     """Those of `generated_tokens` that the text of the thinking takes."""
     warnings: tuple[str, ...] = ()
+    draft_tokens: int = 0
+    """The guesses that steps checked for it, of which `accepted_draft_tokens` were right."""
+    accepted_draft_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ class Generation(Job):
         self.task = task
         self.sampler = sampler
         self.reply: list[int] = []
+        self.draft_tokens = self.accepted_draft_tokens = 0
         self._vocabulary = vocabulary
         self._prompt_tokens = len(task.sequence.tokens)
         self._guide = task.guide
@@ -211,5 +212,7 @@ class Generation(Job):
                 truncated_tokens=self.task.truncated_tokens,
                 context=() if self.task.context is None else (*self.task.context, *sent),
                 stop_string=self._text.stopped,
+                draft_tokens=self.draft_tokens,
+                accepted_draft_tokens=self.accepted_draft_tokens,
             )
         )

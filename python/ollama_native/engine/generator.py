@@ -138,10 +138,12 @@ class Generator(Stepper[Generation]):
     def _sample(self, run: Run, job: Generation, last_row: int) -> None:
         """Samples as if there were no draft. A guess that was right only means that the next row is there already."""
         unconfirmed = len(run.draft)
+        job.draft_tokens += unconfirmed
         try:
             job.sample(self._context, last_row - unconfirmed)
             while unconfirmed and not job.ended and job.reply[-1] == run.draft[-unconfirmed]:
                 unconfirmed -= 1
+                job.accepted_draft_tokens += 1
                 job.sample(self._context, last_row - unconfirmed)
         except (RuntimeError, ValueError) as error:
             job.emit(Failed(Error(f"sampling failed: {error}")))
