@@ -60,3 +60,18 @@ class UnsupportedError(Error):
     """The model is of the wrong kind for this route, as a text model is for embeddings."""
 
     status_code = 501
+
+
+def as_error(cause: BaseException) -> Error:
+    """A copy as the nearest class of this module, which any process can unpickle without importing the native one.
+
+    It has no traceback, whose frames would hold a model's weights or a request's body for as long as it was kept.
+    """
+    if isinstance(cause, MemoryError):
+        return NotEnoughMemoryError("out of memory; close other programs, or use a smaller model or num_ctx")
+    if not isinstance(cause, Error):
+        return Error(f"{type(cause).__name__}: {cause}")
+    kind = next(kind for kind in type(cause).__mro__ if kind.__module__ == __name__)
+    error: Error = kind(str(cause))
+    error.status_code = cause.status_code
+    return error

@@ -26,7 +26,7 @@ from ollama_native.engine.grammar import Grammars
 from ollama_native.engine.guide import Guide, Vocabulary
 from ollama_native.engine.loop import Engine, Job
 from ollama_native.engine.sequence import Sequence
-from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, UnsupportedError
+from ollama_native.errors import ClosedError, Error, InvalidRequestError, ModelFileError, UnsupportedError, as_error
 from ollama_native.events import Answer, Cancel, Done, Embedded, Event, Failed, Ranked, Sink
 from ollama_native.loading import Loaded, load
 from ollama_native.native import core
@@ -84,7 +84,7 @@ class LoadedModel:
                 engine: Engine[Any] = front.engine
                 return engine.submit(job)
         except Error as error:
-            sink(Failed(_without_frames(error)))
+            sink(Failed(as_error(error)))
         return _nothing
 
     def progress_mark(self) -> tuple[int, int] | None:
@@ -260,13 +260,6 @@ def _send_with_peak(sink: Sink, vram_bytes: int, event: Event) -> None:
     if isinstance(event, (Done, Embedded, Ranked)):
         event = replace(event, peak_memory=machine.peak_memory() + vram_bytes)
     sink(event)
-
-
-def _without_frames(error: Error) -> Error:
-    """They would hold the weights for as long as the caller kept it. Its constructor would word the message twice."""
-    copy = type(error).__new__(type(error), *error.args)
-    vars(copy).update(vars(error))
-    return copy
 
 
 def _wrong_kind(request: _Work, kind: str) -> Error:

@@ -2,7 +2,7 @@
 
 The parent sends a function that builds a host, then `(id, request, stream)` to submit and `(id,)` to cancel.
 The child answers `(READY, [])` or `(READY, [Failed])` once, and then `(id, events)`.
-While it builds, it may once send `(ASKING, [question])`, and wait for `(ASKING,)` to go on.
+While it builds, it may send `(ASKING, [question])`, and wait for `(ASKING, answer)`.
 It sends `(RUNNING, [id])` as it takes up a request, and `(QUEUED, [id])` if that has to wait again for its turn.
 To each `(PULSE,)` it answers `(PULSE, [count])`, with the number of pulses for which some work has stood still.
 """
@@ -14,7 +14,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ollama_native import errors
 from ollama_native.events import Progress, Text
 
 QUEUED = -4
@@ -30,25 +29,13 @@ _PIPE_BYTES = 65536
 
 @dataclass(frozen=True)
 class Asking:
-    """Marks a function that builds a host and takes one argument: a function that asks the parent's leave."""
+    """Marks a function that builds a host and takes one argument: a function that asks the parent a question."""
 
-    build: Callable[[Callable[[Any], None]], object]
+    build: Callable[[Callable[[Any], Any]], object]
 
 
 def is_last(event: object) -> bool:
     return event == PULLED if isinstance(event, Progress) else not isinstance(event, Text)
-
-
-def as_error(cause: BaseException) -> errors.Error:
-    """The nearest class of `errors`, which any process can unpickle without importing the native module."""
-    if isinstance(cause, MemoryError):
-        return errors.NotEnoughMemoryError("out of memory; close other programs, or use a smaller model or num_ctx")
-    if not isinstance(cause, errors.Error):
-        return errors.Error(f"{type(cause).__name__}: {cause}")
-    kind = next(kind for kind in type(cause).__mro__ if kind.__module__ == errors.__name__)
-    error: errors.Error = kind(str(cause))
-    error.status_code = cause.status_code
-    return error
 
 
 def frame(message: object) -> bytes:

@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
+from queue import SimpleQueue
 from typing import Any, NoReturn
 
-from ollama_native.errors import Error
+from ollama_native.errors import Error, as_error
 from ollama_native.events import Cancel, Failed, Watchable
 from ollama_native.printable import guard_log, harmless
 from ollama_native.request import is_long
@@ -46,7 +47,7 @@ class _Job:
 
 class _Child:
     def __init__(self, build: Callable[[], Any] | channel.Asking, output: int) -> None:
-        self.leave = threading.Event()
+        self.answers: SimpleQueue[object] = SimpleQueue()
         self._output = output
         self._writing = threading.Lock()
         self._jobs: dict[int, _Job] = {}
@@ -94,10 +95,10 @@ class _Child:
             self._send(channel.READY, [])
         return host
 
-    def _ask(self, question: object) -> None:
+    def _ask(self, question: object) -> object:
         """A parent that refuses ends this process."""
         self._send(channel.ASKING, [question])
-        self.leave.wait()
+        return self.answers.get()
 
     def _start(self, job: _Job, request: object) -> None:
         host = self._host.result()
@@ -136,7 +137,7 @@ class _Child:
         # The engine's own thread writes, between steps: a writer thread would wake during the next step and stall
         # the spinning compute threads. The parent always drains the pipe, whatever its clients do.
         with self._writing:
-            job.unsent.append(Failed(channel.as_error(event.error)) if isinstance(event, Failed) else event)
+            job.unsent.append(Failed(as_error(event.error)) if isinstance(event, Failed) else event)
             if channel.is_last(event):
                 self._jobs.pop(job.id, None)
                 self._flush(job)
@@ -168,7 +169,7 @@ class _Child:
 def _failure(cause: BaseException) -> Failed:
     if not isinstance(cause, Error):
         print(harmless("".join(traceback.format_exception(cause))), end="", file=sys.stderr)
-    return Failed(channel.as_error(cause))
+    return Failed(as_error(cause))
 
 
 def _messages(fd: int) -> Iterator[Any]:
@@ -192,8 +193,8 @@ def _serve(messages: Iterator[Any], output: int) -> None:
     spawning.bind_to_parent(at_once=isinstance(build, channel.Asking))
     child = _Child(build, output)
     for message in messages:
-        if message == (channel.ASKING,):
-            child.leave.set()
+        if message[0] == channel.ASKING:
+            child.answers.put(message[1])
         elif message == (channel.PULSE,):
             child.pulse()
         elif len(message) == 1:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
-from ollama_native.errors import ClosedError
+from ollama_native.errors import ClosedError, as_error
 from ollama_native.events import Cancel, Failed, Progress
-from ollama_native.runtime.channel import PULLED, as_error
+from ollama_native.runtime.channel import PULLED
 from ollama_native.store.store import Store
 
 Report: TypeAlias = Callable[[Progress], None]

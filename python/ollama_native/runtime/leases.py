@@ -18,14 +18,13 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from ollama_native import limits, machine, settings
-from ollama_native.errors import BusyError, ClosedError, WorkerError
-from ollama_native.estimate import CPU, Estimate, MakeRoom
+from ollama_native.errors import BusyError, ClosedError, WorkerError, as_error
+from ollama_native.estimate import CPU, Claims, Estimate, MakeRoom
 from ollama_native.events import Host
 from ollama_native.options import LoadOptions
 from ollama_native.request import ModelSpec
-from ollama_native.runtime.channel import as_error
 from ollama_native.runtime.crashes import Crashes
-from ollama_native.runtime.room import Allowance, Tenant
+from ollama_native.runtime.room import Allowance, Offers, Tenant
 from ollama_native.runtime.slots import Lease, Setup, Slot
 from ollama_native.wire.keep_alive import default_keep_alive_s
 
@@ -222,24 +221,32 @@ class Runtime(Generic[H]):
 
     def _new_tenant(self, slot: Slot[H], lease: Lease[H]) -> Tenant[H]:
         granted: list[tuple[Estimate, int]] = []
+        offers = Offers()
 
-        def make_room(estimate: Estimate) -> None:
+        def make_room(estimate: Estimate) -> Claims | None:
             with self._changed:
-                allowance = Allowance.beside(estimate, list(self._tenants()))
+                tenants = list(self._tenants())
+                clearing = Allowance.to_look_again(estimate, tenants)
+                if not clearing and (claims := offers.to(estimate, tenants)) is not None:
+                    return claims
+                allowance = clearing or Allowance.beside(estimate, tenants)
             dry_run.close()
             while hosts := self._next_evicted(allowance, slot, lease.setup):
                 _close(hosts)
-            with self._measuring:
-                pass  # Room that `unload` is making on another thread is not free until it has finished.
+            # Room that `unload` is making on another thread is not free until it has finished.
+            dry_run.enter_context(self._measuring)
+            if clearing:
+                return []
+            dry_run.close()
             if allowance.in_doubt:
                 estimate.check({CPU: machine.available_memory()})
             granted.append((estimate, machine.private_memory()))
+            return None
 
         with ExitStack() as dry_run:
             dry_run.enter_context(self._measuring)
             host = self._load_host(lease.spec, lease.setup.options, make_room)
-        ((estimate, before),) = granted
-        return Tenant(host, estimate, before)
+        return Tenant(host, *granted[-1])
 
     def _next_evicted(self, allowance: Allowance, wanted: Slot[H], setup: Setup) -> list[H]:
         """Hosts to close, or none once there is room. Busy models that are in the way are left to finish."""

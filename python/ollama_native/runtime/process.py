@@ -17,7 +17,7 @@ from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from ollama_native import settings
-from ollama_native.errors import ClosedError, Error, WorkerError
+from ollama_native.errors import ClosedError, Error, WorkerError, as_error
 from ollama_native.events import Cancel, Failed
 from ollama_native.printable import harmless
 from ollama_native.runtime import channel, spawning
@@ -46,7 +46,7 @@ class ChildProcess:
     def __init__(self, build: Callable[[], object] | channel.Asking, loop: AbstractEventLoop | None = None) -> None:
         self.ready: Future[None] = Future()
         self.question: Future[Any] = Future()
-        """What an `Asking` build asks, if it gets that far. It waits for `give_leave`."""
+        """What an `Asking` build asks next, if it gets that far. It waits for `answer`."""
         self._sinks: dict[int, Callable[[Any], None]] = {}
         self._running: set[int] = set()
         self._hang_timeout_s = hang_timeout_s()
@@ -107,8 +107,9 @@ class ChildProcess:
 
         return cancel
 
-    def give_leave(self) -> None:
-        self._outbox.put(channel.frame((channel.ASKING,)))
+    def answer(self, answer: object) -> None:
+        self.question = Future()
+        self._outbox.put(channel.frame((channel.ASKING, answer)))
 
     def hang_up(self) -> None:
         """Fail the unfinished requests and let the child tidy up and exit by itself."""
@@ -222,7 +223,7 @@ class ChildProcess:
 
 def _failure(error: Error, *, running: bool) -> Failed:
     unstarted = isinstance(error, WorkerError) and not running
-    return Failed(UnstartedError(str(error)) if unstarted else channel.as_error(error))
+    return Failed(UnstartedError(str(error)) if unstarted else as_error(error))
 
 
 def _start(target: Callable[..., None], *args: object) -> threading.Thread:

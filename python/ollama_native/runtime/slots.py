@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from ollama_native.errors import Error
+from ollama_native.errors import Error, as_error
 from ollama_native.events import Cancel, Event, Host, Sink
 from ollama_native.options import LoadOptions
 from ollama_native.request import AnyRequest, ModelSpec
-from ollama_native.runtime.channel import as_error, is_last
+from ollama_native.runtime.channel import is_last
 from ollama_native.runtime.room import Tenant
 
 H = TypeVar("H", bound=Host)
