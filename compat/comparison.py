@@ -20,6 +20,7 @@ POSITIVE = "<positive integer>"
 TIME = "<RFC 3339 time>"
 
 UNCOMPARED_HEADERS = {"date", "content-length", "transfer-encoding", "connection"}
+UNCOMPARED_HEADERS |= {"x-request-id", "request-id", "access-control-expose-headers"}  # Ollama has no request ids.
 """The clock, and framing that clients do not see."""
 
 MEASURED = ["*_duration", "*.created_at", "*.created", "*.expires_at", "*.peak_memory"]

@@ -86,5 +86,5 @@ def test_preflight(both):
     ask = Ask("OPTIONS /api/chat", None, 204, differences, headers)
     both.check(ask)
     theirs, ours = (ask.send(side).headers["access-control-allow-headers"].lower() for side in both)
-    added = "x-api-key,anthropic-version,anthropic-beta,anthropic-dangerous-direct-browser-access,"
+    added = "x-api-key,anthropic-version,anthropic-beta,anthropic-dangerous-direct-browser-access,x-request-id,"
     assert ours == theirs.replace("openai-beta,", f"openai-beta,{added}")

@@ -106,16 +106,24 @@ def run(
 
 @app.command("start", hidden=True)
 @app.command()
-def serve() -> None:
+def serve(
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate, followed by its chain.")
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its private key, if that is in another file.")
+    ] = None,
+) -> None:
     """Serve the Ollama, OpenAI and Anthropic HTTP APIs (also: start).
 
     OLLAMA_HOST sets the address (127.0.0.1:11434), and OLLAMA_MODELS the store (~/.ollama/models).
+    With OLLAMA_NATIVE_API_KEY set, clients must send that key. OLLAMA_NATIVE_LOG_FORMAT=json logs each request.
     Variables named OLLAMA_NATIVE_MAX_* limit what a request may cost. A refusal names its variable, and
     docs/limits.md lists them all.
     """
     from ollama_native.cli import serving
 
-    serving.serve()
+    serving.serve(tls_cert=tls_cert, tls_key=tls_key)
 
 
 @app.command()
@@ -260,6 +268,29 @@ def verify(
     from ollama_native.cli import verifying
 
     verifying.verify(names or [], repair=repair, insecure=insecure)
+
+
+@app.command()
+def doctor() -> None:
+    """Show what computes here, and why a GPU is not in use."""
+    from ollama_native.cli.doctor import report
+
+    report.doctor()
+
+
+@app.command()
+def bench(
+    name: Annotated[str, _model("A stored model, a name to pull, a GGUF file or a safetensors folder.")],
+    seconds: Annotated[int, typer.Option(min=1, metavar="N", help="About the longest to measure for.")] = 60,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A load option, such as num_gpu=0. Can be repeated.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Measure how fast a model is on this machine."""
+    from ollama_native.cli.bench import report
+
+    report.bench(name, seconds, option or [], as_json=json)
 
 
 @app.command("help")

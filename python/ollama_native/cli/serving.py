@@ -1,13 +1,13 @@
 """`serve`."""
 
-from ollama_native.printable import guard_log
+from pathlib import Path
+
 from ollama_native.runtime.spawning import start_spare
 
 
-def serve() -> None:
+def serve(*, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
     # First, so that the worker for the first request imports its modules while the server imports its own.
     start_spare()
     from ollama_native import server
 
-    guard_log()
-    server.serve()
+    server.serve(tls_cert=tls_cert, tls_key=tls_key)

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from ollama_native.api.leasing import replacement
 from ollama_native.api.models import stored_name
 from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, ModelRoute
 from ollama_native.client.shared import Shared
 from ollama_native.client.transport import Json, Report
-from ollama_native.errors import ClosedError, ModelFileError, NotFoundError, UnsupportedError
+from ollama_native.errors import ClosedError, NotFoundError, UnsupportedError
 from ollama_native.events import Cancel, Event, Failed, Host, Progress
 from ollama_native.progress import terminal_progress
 from ollama_native.request import ModelSpec
@@ -125,11 +126,9 @@ class _ModelExchange(Exchange):
         show(progress)
 
     def _submit(self, lease: Lease[Host]) -> None:
-        # The model may have been replaced or deleted while the request waited for its load.
-        if isinstance(lease.ready.exception(), ModelFileError | NotFoundError) and (spec := self._find()) != lease.spec:
-            self._lease(spec)
+        if lease.ready.exception():
+            self._lease(replacement(lease, self._find))
             return
-        lease.ready.result()
         self._call.mark_loaded()
         if request := self._call.request_for(lease.spec):
             self._on_close(lease.submit(request, self._post))

@@ -5,17 +5,21 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
 
-from ollama_native.errors import WorkerError
+from ollama_native.errors import Error, WorkerError
+from ollama_native.runtime.process import UnstartedError
 
-MOST_WORKERS = 5
-"""A request that so many workers have died before beginning gets the error of the last."""
-
+_MOST_WORKERS = 5
 _PAUSES_S = (0, 0, 1, 2, 4, 8, 16, 30)
 # Counted from the end of the pause, and long enough to load most models again.
 _FORGOTTEN_S = 60
 
 _Key = TypeVar("_Key", bound=Hashable)
 _log = logging.getLogger(__name__)
+
+
+def gets_another_worker(error: Error, workers: int) -> bool:
+    """For a request that has had so many. One that its worker had begun may be what killed it."""
+    return isinstance(error, UnstartedError) and workers < _MOST_WORKERS
 
 
 class _Streak(NamedTuple):

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ollama_native.errors import ClosedError, Error, WorkerError
+from ollama_native.errors import ClosedError, Error, WorkerError, as_error
 from ollama_native.events import Cancel, Event, Failed, Sink
 from ollama_native.request import AnyRequest
-from ollama_native.runtime.channel import as_error
-from ollama_native.runtime.crashes import MOST_WORKERS, Crashes
-from ollama_native.runtime.process import UnstartedError
+from ollama_native.runtime.crashes import Crashes, gets_another_worker
 from ollama_native.runtime.worker import Worker
 
 
@@ -57,9 +55,9 @@ class Reviving:
             errand.cancel()
 
     def _receive(self, errand: _Errand, event: Event) -> None:
-        if not (isinstance(event, Failed) and isinstance(event.error, UnstartedError)):
+        if not isinstance(event, Failed):
             errand.sink(event)
-        elif errand.workers >= MOST_WORKERS:
+        elif not gets_another_worker(event.error, errand.workers):
             errand.sink(Failed(as_error(event.error)))
         else:
             with self._lock:

@@ -8,20 +8,23 @@ from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
+from starlette.types import Scope
 
 from ollama_native import settings
-from ollama_native.server import ollama_routes, openai
+from ollama_native.server import ollama_routes, openai, operating
 from ollama_native.server.anthropic import routes as anthropic_routes
 from ollama_native.server.blobs import blob
 from ollama_native.server.endpoint import OLLAMA, Endpoint
 from ollama_native.server.guard import Guard
-from ollama_native.server.key import KeyGuard
+from ollama_native.server.journal import Journal
+from ollama_native.server.key import KeyGuard, route_path
 from ollama_native.server.receiving import Bodies
 from ollama_native.server.responses import routes as responses_routes
 from ollama_native.server.service import Service
 
 _DIALECTS = (
     (OLLAMA, ollama_routes.ROUTES),
+    (OLLAMA, operating.ROUTES),
     (openai.OPENAI, openai.ROUTES),
     (responses_routes.RESPONSES, responses_routes.ROUTES),
     (anthropic_routes.ANTHROPIC, anthropic_routes.ROUTES),
@@ -37,7 +40,9 @@ def create_app(service: Service, *, check_host: bool = False) -> Starlette:
         for path, (method, handler) in table.items()
     ]
     routes.append(Route("/api/blobs/{digest}", partial(blob, service), methods=["HEAD", "POST"]))
+    routes.append(Route("/metrics", partial(operating.scrape, service)))
     middleware = [
+        Middleware(Journal, count=partial(_count, service)),
         Middleware(Guard, check_host=check_host, origins=settings.origins()),
         Middleware(KeyGuard, key=settings.api_key()),
     ]
@@ -46,6 +51,13 @@ def create_app(service: Service, *, check_host: bool = False) -> Starlette:
     )
     app.router.redirect_slashes = False
     return app
+
+
+def _count(service: Service, scope: Scope, status: int) -> None:
+    """By the route's pattern, since a client chooses the path."""
+    path = route_path(scope)
+    patterns = (route.path_format for route in scope["app"].routes if route.path_regex.match(path))
+    service.metrics.count_reply(next(patterns, ""), status)
 
 
 async def _running(request: Request) -> Response:

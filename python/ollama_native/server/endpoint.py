@@ -13,8 +13,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ollama_native.errors import Error
-from ollama_native.runtime.channel import as_error
+from ollama_native.errors import Error, as_error
+from ollama_native.server import logs
 from ollama_native.server.receiving import Bodies, StalledError
 from ollama_native.server.writing import CHUNK_BYTES, chunks, encode, holds_much
 from ollama_native.wire.decoding import load_json
@@ -78,6 +78,7 @@ class Dialect:
         error = as_error(cause)
         # A message may quote bytes of a path or a name that are not text.
         message = str(error)[:_MESSAGE_CHARACTERS].encode(errors="backslashreplace").decode()
+        logs.note(error_status=error.status_code)
         if error.status_code == 500:
             _log.error("%s", message, exc_info=None if isinstance(cause, Error) else cause)
         return self.error(message, error.status_code), error.status_code

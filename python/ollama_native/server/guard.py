@@ -21,7 +21,7 @@ _STAINLESS = (
 _PREFLIGHT = {
     "Access-Control-Allow-Methods": "GET,POST,PUT,PATCH,DELETE,HEAD,OPTIONS",
     "Access-Control-Allow-Headers": "Authorization,Content-Type,User-Agent,Accept,X-Requested-With,OpenAI-Beta,"
-    + "x-api-key,anthropic-version,anthropic-beta,anthropic-dangerous-direct-browser-access,"
+    + "x-api-key,anthropic-version,anthropic-beta,anthropic-dangerous-direct-browser-access,x-request-id,"
     + ",".join(f"x-stainless-{name}" for name in _STAINLESS.split()),
     "Access-Control-Max-Age": "43200",
 }
@@ -36,7 +36,8 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin", "")
         app = self._app
@@ -54,6 +55,7 @@ class Guard:
 
 def _echoing(origin: str, send: Send) -> Send:
     added = [(b"access-control-allow-origin", origin.encode("latin-1")), (b"vary", b"Origin")]
+    added.append((b"access-control-expose-headers", b"x-request-id,request-id"))
 
     async def send_with_origin(message: Message) -> None:
         if message["type"] == "http.response.start":

@@ -29,7 +29,7 @@ class KeyGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if self._digest and scope["type"] != "lifespan" and not is_open(scope.get("method", ""), _path(scope)):
+        if self._digest and scope["type"] != "lifespan" and not is_open(scope.get("method", ""), route_path(scope)):
             offered = list(_offered(scope))
             if not any(hmac.compare_digest(_digest(key), self._digest) for key in offered):
                 cause = "the API key is not this server's" if offered else "this server needs an API key"
@@ -42,7 +42,7 @@ def is_open(method: str, path: str) -> bool:
     return method in ("GET", "HEAD") and (path in _OPEN_PATHS or path.startswith("/ui/"))
 
 
-def _path(scope: Scope) -> str:
+def route_path(scope: Scope) -> str:
     """As the router sees it, where the application is mounted under a prefix."""
     path: str = scope["path"]
     root = scope.get("root_path", "")
@@ -63,7 +63,7 @@ def _digest(key: bytes) -> bytes:
 
 
 def _dialect(scope: Scope) -> Dialect:
-    path = _path(scope)
+    path = route_path(scope)
     if not path.startswith("/v1/"):
         return OLLAMA
     # Both vendors' clients ask `/v1/models`.

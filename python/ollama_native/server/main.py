@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import ipaddress
+import logging
 import signal
 import socket
-import sys
+import ssl
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 
 import uvicorn
 
 from ollama_native import __version__, allocator, limits, machine, settings
 from ollama_native.runtime.durations import drain_timeout_s
-from ollama_native.server import address
+from ollama_native.server import address, logs, tls
 from ollama_native.server.app import create_app
 from ollama_native.server.connection import Connection
 from ollama_native.server.service import Service
@@ -26,18 +28,21 @@ _SHUTDOWN_S = 3
 _LOOK_S = 0.05
 # Longer than clients keep an idle connection, so that we never close one as it is being reused.
 _IDLE_CONNECTION_S = 3600
+_log = logging.getLogger(__name__)
 
 
-def serve() -> None:
+def serve(*, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
     """Serve the models of `OLLAMA_MODELS` at `OLLAMA_HOST` until SIGINT, or until it has drained after SIGTERM."""
     limits.check_variables()
+    logs.configure()
+    certificate = tls.load_context(tls_cert, tls_key)
     allocator.map_large_blocks()
     machine.allow_many_files()
     with address.listen(*address.parse_host(settings.text("OLLAMA_HOST"))) as listener:
-        asyncio.run(_serve(listener))
+        asyncio.run(_serve(listener, certificate))
 
 
-async def _serve(listener: socket.socket) -> None:
+async def _serve(listener: socket.socket, certificate: ssl.SSLContext | None) -> None:
     host, port = listener.getsockname()[:2]
     service = Service()
     app = create_app(service, check_host=ipaddress.ip_address(host).is_loopback)
@@ -46,26 +51,42 @@ async def _serve(listener: socket.socket) -> None:
         http=Connection,
         lifespan="off",
         ws="none",
-        log_level="info" if settings.debug() else "warning",
-        access_log=settings.debug(),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_IDLE_CONNECTION_S,
     )
-    await _Server(config, service, address.join(host, port)).serve([listener])
+    config.load()
+    config.ssl = certificate
+    await _Server(config, service, host, port).serve([listener])
+
+
+def exposure(host: str, *, has_key: bool) -> str | None:
+    """The warning for a server that listens at that address, if it needs one."""
+    if has_key or ipaddress.ip_address(host).is_loopback:
+        return None
+    return (
+        f"warning: whoever can reach {host} may use, replace and delete this server's models; "
+        f"set {settings.API_KEY}, or set OLLAMA_HOST to 127.0.0.1"
+    )
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, service: Service, authority: str) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, host: str, port: int) -> None:
         super().__init__(config)
         self._service = service
-        self._authority = authority
+        self._host = host
+        self._url = f"{'https' if config.ssl else 'http'}://{address.join(host, port)}"
         self._drained_at = 0.0
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._ending_stalled = asyncio.create_task(end_stalled(self._transports))
-        print(f"ollama-native {__version__} is listening on http://{self._authority}", file=sys.stderr, flush=True)
+        logs.announce(f"ollama-native {__version__} is listening on {self._url}")
+        if warning := exposure(self._host, has_key=bool(settings.api_key())):
+            _log.warning("%s", warning)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         closing = asyncio.create_task(super().shutdown(sockets))  # It refuses new requests, and waits for the others.
@@ -81,7 +102,7 @@ class _Server(uvicorn.Server):
         """Only a first SIGTERM lets requests finish."""
         drains = sig == signal.SIGTERM and not self.should_exit
         self._drained_at = time.monotonic() + drain_timeout_s() if drains else 0.0
-        self.should_exit = True
+        self.should_exit = self._service.draining = True
 
     def _transports(self) -> list[asyncio.Transport]:
         return [connection.transport for connection in self.server_state.connections]

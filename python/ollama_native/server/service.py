@@ -7,28 +7,37 @@ from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import Any, NamedTuple
 
+from ollama_native.api.leasing import replacement
 from ollama_native.api.models import stored_name
 from ollama_native.api.routes import NOT_PULLED
-from ollama_native.errors import ClosedError, ModelFileError, NotFoundError
+from ollama_native.errors import ClosedError, Error, NotFoundError
+from ollama_native.estimate import MakeRoom
 from ollama_native.events import Event, Progress
+from ollama_native.options import LoadOptions
 from ollama_native.request import ModelSpec
-from ollama_native.runtime.crashes import MOST_WORKERS
+from ollama_native.runtime.crashes import gets_another_worker
 from ollama_native.runtime.drafts import with_draft
 from ollama_native.runtime.jobs import Job, Jobs
 from ollama_native.runtime.leases import Lease, Runtime
-from ollama_native.runtime.process import ChildProcess, UnstartedError
+from ollama_native.runtime.process import ChildProcess
 from ollama_native.runtime.worker import Worker
 from ollama_native.server.endpoint import BrokenStreamError, Ending, Stream
 from ollama_native.server.inbox import Inbox
+from ollama_native.server.metrics import Meter, Metrics
 from ollama_native.store.store import Store
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Format, Json
+
+_Lease = Lease[Worker]
 
 
 class Service:
     def __init__(self) -> None:
         self.store = Store()
-        self.runtime = Runtime(partial(Worker, loop=asyncio.get_running_loop()))
+        self.runtime: Runtime[Worker] = Runtime(partial(self._load, asyncio.get_running_loop()))
+        self.metrics = Metrics(self.runtime.loaded)
+        self.draining = False
+        """It has been told to stop, and wants no more requests."""
         self._jobs: set[ChildProcess] = set()
         self._uploads: set[asyncio.Task[None]] = set()
 
@@ -64,6 +73,7 @@ class Service:
 
     def close(self) -> None:
         """End every request with an error, and every child."""
+        self.draining = True
         for process in self._jobs:
             process.hang_up()
         for task in self._uploads:
@@ -87,30 +97,34 @@ class Service:
 
         If its worker dies before beginning it, the call keeps its place in the queue and waits for the next.
         """
-        if call.unloads:
-            spec = await asyncio.to_thread(self._resolve, call.model, missing)
-            await asyncio.to_thread(self.runtime.unload, spec.name, spec.weights)
-            return
-        lease = None
-        for workers in itertools.count(1):
-            with ExitStack() as undo:
-                lease = await self._granted(call, missing, undo, lease)
-                call.mark_loaded()
-                if (request := call.request_for(lease.spec)) is None:
-                    return
-                inbox: Inbox[Event] = Inbox(stream=call.stream, on_full=undo.close)
-                undo.callback(lease.ready.result().submit(request, lease.closing(inbox.put), stream=call.stream))
-                try:
-                    async for events in inbox:
-                        yield events
-                    return
-                except UnstartedError:
-                    if workers == MOST_WORKERS:
-                        raise
+        with self.metrics.meter(call) as meter:
+            if call.unloads:
+                spec = await asyncio.to_thread(self._resolve, call.model, missing)
+                meter.name(spec.name)
+                await asyncio.to_thread(self.runtime.unload, spec.name, spec.weights)
+                return
+            lease = None
+            for workers in itertools.count(1):
+                with ExitStack() as undo:
+                    lease = await self._granted(call, missing, meter, undo, lease)
+                    call.mark_loaded()
+                    if (request := call.request_for(lease.spec)) is None:
+                        return
+                    inbox: Inbox[Event] = Inbox(stream=call.stream, on_full=undo.close)
+                    sink = lease.closing(meter.watching(inbox.put))
+                    undo.callback(lease.ready.result().submit(request, sink, stream=call.stream))
+                    try:
+                        async for events in inbox:
+                            yield events
+                        return
+                    except Error as error:
+                        if not gets_another_worker(error, workers):
+                            raise
 
-    async def _granted(self, call: Call, missing: str, undo: ExitStack, earlier: Lease[Worker] | None) -> Lease[Worker]:
-        """A model that is replaced or deleted while the request waits for its load is looked up again."""
-        spec = await asyncio.to_thread(self._find, call, missing)
+    async def _granted(self, call: Call, missing: str, meter: Meter, undo: ExitStack, earlier: _Lease | None) -> _Lease:
+        find = partial(self._find, call, missing)
+        spec = await asyncio.to_thread(find)
+        meter.name(spec.name)
         while True:
             options = call.load_options(spec)
             lease = self.runtime.lease(spec, options, call.keep_alive_s, as_loaded=call.as_loaded, replacing=earlier)
@@ -118,10 +132,12 @@ class Service:
             try:
                 await asyncio.wrap_future(lease.ready)
                 return lease
-            except (ModelFileError, NotFoundError):
-                spec = await asyncio.to_thread(self._find, call, missing)
-                if spec == lease.spec:
-                    raise
+            except Error:
+                spec = await asyncio.to_thread(replacement, lease, find)
+
+    def _load(self, loop: asyncio.AbstractEventLoop, spec: ModelSpec, options: LoadOptions, room: MakeRoom) -> Worker:
+        with self.metrics.loading(spec.name):
+            return Worker(spec, options, room, loop=loop)
 
     def _find(self, call: Call, missing: str) -> ModelSpec:
         spec = self._resolve(call.model, missing)

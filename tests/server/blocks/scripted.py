@@ -9,6 +9,7 @@ from starlette.testclient import TestClient
 from ollama_native.events import Done, Text
 from ollama_native.request import ToolCall
 from ollama_native.server.app import create_app
+from ollama_native.server.metrics import Metrics
 from ollama_native.server.service import Service
 
 BIG = 9007199254740993
@@ -44,6 +45,7 @@ class Scripted(Service):
     def __init__(self):
         self.script = [Text("Hi"), done()]
         self.request = None
+        self.metrics = Metrics()
         self.http = TestClient(create_app(self))
         settings = {"api_key": "none", "max_retries": 0, "http_client": self.http}
         self.openai = openai.OpenAI(base_url="http://testserver/v1", **settings)

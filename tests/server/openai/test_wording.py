@@ -14,6 +14,7 @@ from ollama_native.errors import BusyError, Error
 from ollama_native.events import Done, Logprob, Text
 from ollama_native.request import ToolCall
 from ollama_native.server.app import create_app
+from ollama_native.server.metrics import Metrics
 from ollama_native.server.openai.chat import chat_completions
 from tests.server.openai.strict import CHAT, HELLO, OLD_ROUTE, TEXT, streamed, whole
 
@@ -44,6 +45,7 @@ class Scripted:
     def __init__(self, *scripts):
         self.unstarted = list(scripts)
         self.running = self.most_running = 0
+        self.metrics = Metrics()
         self.http = TestClient(create_app(self))
         self.client = openai.OpenAI(base_url="http://testserver/v1", api_key="-", max_retries=0, http_client=self.http)
 

@@ -9,6 +9,7 @@ from ollama_native.request import Request, ToolCall
 from ollama_native.server.anthropic.blocks import SIGNATURE
 from ollama_native.server.anthropic.bodies import MessagesBody
 from ollama_native.server.block_format import BlockFormat, Kind
+from ollama_native.server.logs import request_id
 from ollama_native.server.openai.values import arguments_text
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Json
@@ -26,7 +27,7 @@ _CHARACTERS_PER_TOKEN = 4
 
 def error(message: str, status: int) -> Json:
     cause = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}
-    return {"type": "error", "error": cause, "request_id": f"req_{secrets.token_hex(12)}"}
+    return {"type": "error", "error": cause, "request_id": request_id()}
 
 
 class MessageFormat(BlockFormat):
