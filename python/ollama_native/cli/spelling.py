@@ -6,7 +6,7 @@ from ollama_native.errors import InvalidRequestError
 
 _SWITCHES = {
     *("--verbose", "--nowordwrap", "--hidethinking", "--insecure", "--truncate", "--experimental"),
-    *("--license", "--modelfile", "--parameters", "--system", "--template", "--repair"),
+    *("--license", "--modelfile", "--parameters", "--system", "--template", "--repair", "--json"),
 }
 _BOOLEANS = {**dict.fromkeys(["1", "t", "true"], True), **dict.fromkeys(["0", "f", "false"], False)}
 

@@ -1,0 +1,1 @@
+"""`bench`: how fast a model is on this machine."""
