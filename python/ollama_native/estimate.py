@@ -1,8 +1,8 @@
 """What a model will take of each device's memory, as known before it is loaded."""
 
 import logging
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ollama_native.errors import NotEnoughMemoryError
@@ -54,11 +54,19 @@ class Estimate:
     """By device, when the estimate was made. The CPU's includes cached files, even those that a model has mapped."""
     swap_bytes: int = 0
     offloaded: bool = False
-    """Whether every layer is on a GPU."""
+    """Whether all of it is on GPUs."""
     remedies: tuple[str, ...] = ()
     """What would make it smaller, besides a shorter window or a smaller model."""
     omissions: tuple[str, ...] = ()
-    """The parts of the model that will not be loaded, each with the reason."""
+    """What will not be loaded, or not onto a GPU, each with the reason."""
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    """By GPU, the most that could be free."""
+    shared: tuple[str, ...] = ()
+    """The GPUs whose memory is the CPU's."""
+    is_cramped: bool = False
+    """Whether more memory on the GPUs would be put to use."""
+    silent: tuple[str, ...] = ()
+    """The GPUs that it would use if they told their memory. A full one cannot."""
 
     @property
     def vram_bytes(self) -> int:
@@ -70,7 +78,7 @@ class Estimate:
         return self.vram_bytes if self.offloaded else sum(need.total for need in self.needs.values())
 
     def on(self, device: str) -> int:
-        return self.needs.get(device, Need()).total
+        return self._need(device).total
 
     def check(self, available: Mapping[str, int] | None = None) -> None:
         """Raise `NotEnoughMemoryError` unless it fits on each device of `available`, or else of `free`, with swap."""
@@ -83,8 +91,12 @@ class Estimate:
         for omission in self.omissions:
             logging.getLogger(__package__).warning("%s", harmless(omission))
 
+    def _need(self, device: str) -> Need:
+        devices = (device, *self.shared) if device == CPU else (device,)
+        return sum((self.needs.get(each, Need()) for each in devices), Need())
+
     def _shortage(self, device: str, room: int) -> str:
-        need = self.needs[device]
+        need = self._need(device)
         ways = ["lower num_ctx"] * (need.weights < room) + ["lower num_gpu"] * (device != CPU)
         return (
             f"{self.name} needs {_size(need.total)} of {device} memory ({_size(need.weights)} for weights, "
@@ -93,8 +105,14 @@ class Estimate:
         )
 
 
-MakeRoom: TypeAlias = Callable[[Estimate], None]
-"""Called once, before a model takes its memory. An exception from it ends the load."""
+Claims: TypeAlias = Sequence[Mapping[str, int]]
+"""What each other model holds of each GPU, in the order in which they would give way."""
+
+MakeRoom: TypeAlias = Callable[[Estimate], Claims | None]
+"""Called before a model takes its memory, and again if that fails. An exception from it ends the load.
+
+`None` is leave to go on. Otherwise the load must make a new estimate, which may count on the memory of those claims.
+"""
 
 
 def _size(count: int) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from ollama_native.platforms import performance_cores
+
 
 def cores(root: Path = Path("/")) -> int:
     """Physical cores within the affinity mask and the CPU quota. Compute threads spin, so one more only slows them."""
@@ -19,7 +21,7 @@ def cores(root: Path = Path("/")) -> int:
         allowed = os.sched_getaffinity(0)
         count = len({_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
     else:
-        count = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+        count = performance_cores() or psutil.cpu_count(logical=False) or os.cpu_count() or 1
     for group in _control_groups(root, "cpu"):
         old = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
         quota, _, period = (_read(group / "cpu.max") or old).partition(" ")
@@ -31,6 +33,11 @@ def cores(root: Path = Path("/")) -> int:
 def available_memory(root: Path = Path("/")) -> int:
     """Bytes that can be taken without anything being swapped out or killed."""
     return max(0, min([psutil.virtual_memory().available, *_left_in_groups(root)]))
+
+
+def total_memory() -> int:
+    """Of the whole machine."""
+    return int(psutil.virtual_memory().total)
 
 
 def spare_swap(root: Path = Path("/")) -> int:

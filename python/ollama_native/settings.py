@@ -79,6 +79,11 @@ def gpu_overhead_bytes() -> int:
     return count("OLLAMA_GPU_OVERHEAD", 0)
 
 
+def spreads() -> bool:
+    """Whether a model that fits on one GPU is still shared out over all."""
+    return flag("OLLAMA_SCHED_SPREAD")
+
+
 def prompt_cache_bytes() -> int:
     """The most that saved prompts may take on the disk, or 0 if none are saved. An unreadable size is an error."""
     value = text(PROMPT_CACHE)

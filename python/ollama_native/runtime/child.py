@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from ollama_native.errors import Error, as_error
 from ollama_native.events import Cancel, Failed, Watchable
+from ollama_native.platforms import take_standard_input
 from ollama_native.printable import guard_log, harmless
 from ollama_native.request import is_long
 from ollama_native.runtime import channel, spawning
@@ -208,6 +209,7 @@ def main(*, warm: bool = False) -> NoReturn:
     # Anything that a library prints must stay out of the channel.
     output = os.dup(1)
     os.dup2(2, 1)
+    requests = take_standard_input()
     guard_log()
     # A service manager sends this to all our processes at once, and the server needs us while it drains.
     signal.signal(signal.SIGTERM, lambda *_: None)
@@ -216,7 +218,7 @@ def main(*, warm: bool = False) -> NoReturn:
         if warm:
             import_module("ollama_native.runtime.worker")
             import_module("ollama_native.model")
-        _serve(_messages(0), output)
+        _serve(_messages(requests), output)
     except BaseException:
         traceback.print_exc()
         os._exit(1)

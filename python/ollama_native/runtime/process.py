@@ -30,6 +30,9 @@ _LAST_LINES = 6
 _LINE_BYTES = 500
 # A hang is counted in pulses and not by the clock, which leaps when the machine or this process has been suspended.
 _PULSES = 10
+# Windows has statuses for these faults, where other systems have signals.
+_FAULTS = (-signal.SIGSEGV, -signal.SIGFPE, 0xC0000005, 0xC0000094)
+_SIGKILL = 9
 
 
 class UnstartedError(WorkerError):
@@ -89,7 +92,7 @@ class ChildProcess:
     @property
     def faulted(self) -> bool:
         """Whether it ended on a wrong address or a division by zero, which a lack of memory does not cause."""
-        return self._process.returncode in (-signal.SIGSEGV, -signal.SIGFPE)
+        return self._process.returncode in _FAULTS
 
     def submit(self, request: object, sink: Callable[[Any], None], *, stream: bool = True) -> Cancel:
         job_id = next(self._ids)
@@ -234,6 +237,6 @@ def _start(target: Callable[..., None], *args: object) -> threading.Thread:
 
 def _describe(status: int) -> str:
     if status >= 0:
-        return f"exit status {status}"
-    hint = ", which the system sends when memory runs out" if -status == signal.SIGKILL else ""
+        return f"exit status {status}" if status < 256 else f"exit status {status:#x}"
+    hint = ", which the system sends when memory runs out" if -status == _SIGKILL else ""
     return f"signal {-status}{hint}"

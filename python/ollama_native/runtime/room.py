@@ -7,7 +7,7 @@ from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 from ollama_native import machine, settings
 from ollama_native.errors import WorkerError
-from ollama_native.estimate import CPU, Estimate
+from ollama_native.estimate import CPU, Claims, Estimate
 from ollama_native.events import Host
 
 H = TypeVar("H", bound=Host, covariant=True)
@@ -58,7 +58,25 @@ class Tenant(Generic[H]):
         else:
             # What this process has gained since the load may be the model's, or its owner's.
             sizes = [size - self._before_bytes for size in (self._after_bytes, machine.private_memory())]
-        return min(claim, max(0, min(sizes))), min(claim, max(0, *sizes))
+        # Whether a process is charged for what a GPU takes of the CPU's memory depends on the driver.
+        shared = sum(map(self.estimate.on, self.estimate.shared))
+        return min(claim, max(0, min(sizes))), min(claim, max(0, *sizes) + shared)
+
+
+class Offers:
+    """Tells a load that is short of GPU memory what the other models hold, before it settles for the CPU."""
+
+    def __init__(self) -> None:
+        self._offered: set[Tenant[Host]] = set()
+
+    def to(self, estimate: Estimate, tenants: Sequence[Tenant[Host]]) -> Claims | None:
+        """`None` if the estimate has no use for them, or was made with them in mind."""
+        holders = [tenant for tenant in tenants if tenant.estimate.vram_bytes]
+        if set(holders) == self._offered or not (estimate.is_cramped or self._offered):
+            self._offered = set()
+            return None
+        self._offered = set(holders)
+        return [{gpu: each.estimate.on(gpu) for gpu in each.estimate.needs if gpu != CPU} for each in holders]
 
 
 @dataclass(frozen=True)
@@ -79,11 +97,21 @@ class Allowance:
             low, high = tenant.taken(device)
             least[device] += low
             most[device] += high
+        for gpu, capacity in estimate.capacity.items():
+            least[gpu] = most[gpu] = min(most[gpu], capacity)
         estimate.check(most)
         # Swap lets one model run that otherwise could not. It is no reason to keep others.
         left = {device: max(0, least[device] - estimate.on(device)) for device in least if estimate.on(device)}
         in_doubt = least[CPU] < min(estimate.on(CPU), most[CPU])
-        return cls(settings.max_loaded_models(gpus=len(least) - 1) - 1, left, in_doubt)
+        # A model that is told to stay on the CPU does not look for GPUs.
+        devices = set(least).union(*(tenant.estimate.free for tenant in tenants))
+        return cls(settings.max_loaded_models(gpus=len(devices) - 1) - 1, left, in_doubt)
+
+    @classmethod
+    def to_look_again(cls, estimate: Estimate, tenants: Sequence[Tenant[Host]]) -> "Allowance | None":
+        """Empties the GPUs that the others have left too full for a new process to ask what is free."""
+        full = [gpu for gpu in estimate.silent if any(tenant.estimate.on(gpu) for tenant in tenants)]
+        return cls(len(tenants), dict.fromkeys(full, 0), in_doubt=False) if full else None
 
     def excess(self, tenants: Iterable[Tenant[H]]) -> list[Tenant[H]]:
         """Those that must go, taken from the front. One stays if it holds nothing that is short."""

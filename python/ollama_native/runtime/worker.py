@@ -103,17 +103,17 @@ class Worker:
     def _await_load(self, make_room: MakeRoom) -> None:
         process = self._process
         self._await_any(process.ready, process.question)
-        if not process.ready.done():
-            estimate: Estimate = process.question.result()
-            make_room(estimate)
-            estimate.log_omissions()  # The child's own log is shown only for debugging.
-            process.give_leave()
-            self._await_any(process.ready)
-        elif process.crash and process.faulted and not process.question.done():
+        if process.crash and process.faulted and not process.question.done():
             raise ModelFileError(
                 f"{self._name} cannot be loaded: llama.cpp crashed on the headers of its files, which are probably "
                 f"damaged; pull or convert the model again ({process.crash})"
             )
+        while not process.ready.done():
+            estimate: Estimate = process.question.result()
+            if (claims := make_room(estimate)) is None:
+                estimate.log_omissions()  # The child's own log is shown only for debugging.
+            process.answer(claims)
+            self._await_any(process.ready, process.question)
         process.ready.result()
 
     def _await_any(self, *futures: Future[Any]) -> None:
