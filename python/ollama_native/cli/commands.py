@@ -127,6 +127,29 @@ def serve(
 
 
 @app.command()
+def cluster(
+    names: Annotated[list[str], _model("Models to serve. A node that lacks one pulls it.", "MODEL...")],
+    replicas: Annotated[
+        str, typer.Option(metavar="COUNT", help="Copies of each model, or a range such as 1-8 that follows the load.")
+    ] = "1",
+    cpus: Annotated[float | None, typer.Option(metavar="COUNT", help="Cores, and so threads, for each copy.")] = None,
+    gpus: Annotated[float | None, typer.Option(metavar="COUNT", help="GPUs for each copy, or a part of one.")] = None,
+    insecure: _Insecure = False,
+    tls_cert: Annotated[Path | None, typer.Option(metavar="FILE", help="As for serve, on the head node.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="As for serve, on the head node.")] = None,
+) -> None:
+    """Serve models from the machines of a Ray cluster.
+
+    Start Ray first, with `ray start --head`. Its head node listens at OLLAMA_HOST. Give --cpus or --gpus.
+    """
+    from ollama_native.cli import clustering
+
+    clustering.serve(
+        names, replicas=replicas, cpus=cpus, gpus=gpus, insecure=insecure, tls_cert=tls_cert, tls_key=tls_key
+    )
+
+
+@app.command()
 def create(
     name: Annotated[str, typer.Argument(metavar="MODEL", help="The name to store it under.")],
     file: Annotated[

@@ -9,7 +9,10 @@ from ollama_native.wire.replies import Json
 
 
 async def list_models(service: Service, body: bytes) -> Json:
-    data = list(map(_model_json, await asyncio.to_thread(service.store.list)))
+    return page(list(map(_model_json, await asyncio.to_thread(service.store.list))))
+
+
+def page(data: list[Json]) -> Json:
     first, last = (data[0]["id"], data[-1]["id"]) if data else (None, None)
     return {"object": "list", "data": data, "has_more": False, "first_id": first, "last_id": last}
 

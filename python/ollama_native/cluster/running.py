@@ -1,0 +1,117 @@
+"""Deploys on a Ray cluster that is already up, and stays until it is told to stop."""
+
+import ipaddress
+import logging
+import re
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+
+from ollama_native import __version__, settings
+from ollama_native.cluster.application import build
+from ollama_native.cluster.config import Config
+from ollama_native.cluster.replica import START_FAILED
+from ollama_native.errors import Error, InvalidRequestError
+from ollama_native.server import address, logs, tls
+
+APPLICATION = "ollama-native"
+
+_LOOK_S = 5
+
+
+def run(config: Config, *, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
+    """The head node listens at `OLLAMA_HOST`. SIGINT or SIGTERM lets requests finish, and removes the application."""
+    host, port = address.parse_host(settings.text("OLLAMA_HOST"))
+    if not port:
+        raise InvalidRequestError("OLLAMA_HOST has the port 0, but a cluster needs one that you choose")
+    http: dict[str, Any] = {"host": host, "port": port, "keep_alive_timeout_s": 3600}
+    if tls.load_context(tls_cert, tls_key) and tls_cert:
+        http |= {"ssl_certfile": str(tls_cert.absolute()), "ssl_keyfile": str((tls_key or tls_cert).absolute())}
+    application = build(config)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _connected(), suppress(KeyboardInterrupt):
+        if APPLICATION in serve.status().applications:
+            raise Error(f"this Ray cluster already runs {APPLICATION}; stop that command, or run `serve shutdown`")
+        for warning in shortages(config, [node["Resources"] for node in ray.nodes() if node["Alive"]]):
+            logs.announce(warning)
+        with _serving(http):
+            logs.announce("starting the replicas; a node that lacks a model pulls it first")
+            serve.run(application, name=APPLICATION)
+            if not settings.api_key() and not _is_loopback(host):
+                logs.announce(f"warning: whoever can reach {host} may use these models; set {settings.API_KEY}")
+            url = f"{'https' if tls_cert else 'http'}://{address.join(host, port)}"
+            logs.announce(f"ollama-native {__version__} is listening on {url} of Ray's head node")
+            while APPLICATION in serve.status().applications:
+                time.sleep(_LOOK_S)
+
+
+def shortages(config: Config, nodes: Sequence[Mapping[str, float]]) -> Iterator[str]:
+    """Only warnings, since Ray's autoscaler may add the nodes. Ray itself would wait in silence."""
+    waiting = "Ray waits until nodes join"
+    for served in config.models:
+        if not any(node.get("CPU", 0) >= served.cpus and node.get("GPU", 0) >= served.gpus for node in nodes):
+            wanted = f"cpus {served.cpus:g} and gpus {served.gpus:g}"
+            yield f"warning: no node has room for a replica of {served.name}, with {wanted}; {waiting}"
+            return
+    for kind, field in ("CPU", "cpus"), ("GPU", "gpus"):
+        needed = sum(getattr(served, field) * max(1, served.fewest) for served in config.models)
+        if needed > (there := sum(node.get(kind, 0) for node in nodes)):
+            yield f"warning: the replicas need {needed:g} {kind}s and the cluster has {there:g}; {waiting}"
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        ray.init(settings.text("RAY_ADDRESS") or "auto", logging_level=logging.ERROR, log_to_driver=settings.debug())
+    except ConnectionError:
+        raise Error(
+            "found no Ray cluster; start one with `ray start --head`, or run this on one of its nodes, "
+            "with RAY_ADDRESS set if there are several"
+        ) from None
+    except (RayError, ValueError) as cause:
+        raise Error(f"cannot join the Ray cluster: {cause}") from None
+    # Ray has put in a handler of its own, which exits at once.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("ray.serve").disabled = not settings.debug()
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _serving(http: Mapping[str, Any]) -> Iterator[None]:
+    """Serve is left running if other applications use it."""
+    try:
+        serve.start(proxy_location="HeadOnly", http_options=dict(http))
+        yield
+    except (RuntimeError, RayError, RayServeException) as failure:
+        raise Error(_cause(str(failure))) from None
+    finally:
+        with suppress(RayError, RayServeException):
+            if APPLICATION in serve.status().applications:
+                logs.announce("stopping; running requests may finish")
+                serve.delete(APPLICATION)
+            if not serve.status().applications:
+                serve.shutdown()
+
+
+def _cause(report: str) -> str:
+    """Ray reports a replica's error as its traceback."""
+    lines = re.findall(rf"Error: ({START_FAILED}.*)", report) or report.strip().splitlines()
+    return lines[-1] if lines else "Ray Serve could not start"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
