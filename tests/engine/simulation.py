@@ -7,6 +7,7 @@ import zlib
 from array import array
 from collections import Counter, deque
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from ollama_native.engine import cache, encoder, generator, scheduler
 from ollama_native.engine.drafting import model as draft_model
 from ollama_native.engine.drafting.cost import StepCost
+from ollama_native.engine.gpu import generator as gpu_generator
 from ollama_native.engine.saved import restoring, saving, transfers
 from tests.engine.fakes import Cell, FakeMemory, SavedCells, positions
 
@@ -65,9 +67,11 @@ class World:
         clock = SimpleNamespace(perf_counter=self._tick, monotonic=self._tick)
         pace = SimpleNamespace(prefill_tokens=lambda *_, **__: self.prefill_tokens, record=lambda *_: None)
         core = SimpleNamespace(Batch=Batch, Encoding=Encoding, Sampler=lambda *_, **__: DraftSampler())
+        core.sample_rows = sample_rows
         for module in (generator, draft_model):
             monkeypatch.setattr(module, "Pace", lambda: pace)
-        for module in (generator, draft_model, encoder):
+        monkeypatch.setattr(gpu_generator, "GpuPace", lambda: pace)
+        for module in (generator, gpu_generator, draft_model, encoder):
             monkeypatch.setattr(module, "core", core)
         for module in (generator, draft_model, restoring):
             monkeypatch.setattr(module, "time", clock)
@@ -104,6 +108,10 @@ class Entry(NamedTuple):
     rows_before: int = 0
     """Of its tile, whose position it has."""
 
+    @property
+    def is_filler(self):
+        return not self.logits and set(self.tokens) == {scheduler.PADDING_TOKEN}
+
 
 class Batch(list):
     def add(self, sequence, tokens, position, logits):
@@ -131,16 +139,19 @@ class Context(FakeMemory, SavedCells):
         self.n_batch, self.n_outputs = shape.num_batch, shape.outputs
         self.memory, self.world, self.name = self, world, name
         self.most_positions = shape.num_ctx
+        self.lists_cells, self.is_split = shape.gpu == "lists", shape.gpu == "split"
         self.inputs = {}
         """For each row of the last batch that has logits, all that it attended to."""
         self.batched = set()
-        self.decoded = self.failed = False
+        self.decoded, self.failed = 0, False
 
     def process(self, batch):
         assert 0 < len(batch) <= self.n_batch
         assert sum(entry.logits for entry in batch) <= self.n_outputs
-        self.batched = {entry.sequence for entry in batch}
-        assert len(self.batched) == list.__len__(batch)
+        assert len({entry.sequence for entry in batch}) == list.__len__(batch)
+        self.batched = {entry.sequence for entry in batch if not entry.is_filler}
+        self.world.seen["filler"] += any(entry.is_filler for entry in batch)
+        self.world.seen["padding"] += any(entry.logits > 1 and entry.tokens[-1] == END for entry in batch)
         self.inputs, row = {}, 0
         if len(self.cells) + len(batch) > self.n_ctx:
             self.world.seen[f"full {self.name}"] += 1
@@ -155,8 +166,11 @@ class Context(FakeMemory, SavedCells):
                 raise InjectedError(self.name)
             row += len(entry.tokens)
             self.inputs |= {row - 1 - back: tokens[: len(tokens) - back] for back in range(entry.logits)}
-        self.decoded = True
+        self.decoded += 1
         return True
+
+    def wait(self):
+        """It has finished long ago."""
 
     def _extend(self, entry):
         assert entry.sequence not in self.staged, "its recurrent state is not at the end of its cells"
@@ -206,6 +220,14 @@ class Sampler:
             raise ValueError("injected")
         context.world.seen["right guess"] += context.inputs.get(row - 1) == context.inputs[row][:-1]
         return next_token(context.inputs[row]), []
+
+
+def sample_rows(context, draws):
+    def attempt(sampler, row, *rest):
+        with suppress(ValueError):
+            return sampler.sample(context, row, *rest)
+
+    return [attempt(*draw) for draw in draws]
 
 
 class DraftSampler:

@@ -19,6 +19,9 @@ from ollama_native.engine.drafting.model import DraftModel
 from ollama_native.engine.encoder import Encoder
 from ollama_native.engine.generation import Generation, Task
 from ollama_native.engine.generator import Generator
+from ollama_native.engine.gpu import passes, widths
+from ollama_native.engine.gpu.generator import GpuGenerator
+from ollama_native.engine.gpu.widths import EvenDrafter
 from ollama_native.engine.guide import Vocabulary
 from ollama_native.engine.loop import BatchError
 from ollama_native.engine.saved.blocks import Blocks, state_chain
@@ -69,6 +72,8 @@ class Shape:
     sequences: int
     outputs: int
     recurrent: bool
+    gpu: str | None = None
+    """What its attention goes by: "lists" of cells, a "mask" over the pool, or a "split" cache."""
 
 
 @dataclass(eq=False)
@@ -103,7 +108,7 @@ def fitting(parts, num_ctx):
 
 
 class Machine:
-    def __init__(self, dice, world):
+    def __init__(self, dice, world, gpu):
         self.dice, self.world, self.seen = dice, world, world.seen
         self.requests, self.prompts = [], [[]]
         self.steps_without_a_token = 0
@@ -119,21 +124,26 @@ class Machine:
         self.budget = dice.choice([1, 3, 8])
         """Of checkpoints and of encoded tiles."""
         self.disk = Disk() if dice.random() < 0.6 else None
+        self.shape = replace(self.shape, gpu="mask" if gpu == "split" and recurrent else gpu)
+        if self.shape.gpu == "split":
+            self.shape, self.disk = replace(self.shape, cells=num_ctx * sequences), None
         self.image_share = dice.choice([0, 0.2, 0.5])
         self.start()
 
     def start(self):
         shape, drafter, small = self.shape, None, None
         self.context = Context(self.world, shape)
-        self.cache = PrefixCache(self.context, Checkpoints(self.budget) if shape.recurrent else None)
+        checkpoints = Checkpoints(self.budget) if shape.recurrent else None
+        self.cache = PrefixCache(self.context, checkpoints, 6 if shape.gpu == "split" else 0)
         if self.kind == "draft model":
             context = self.draft_context = Context(self.world, replace(shape, cells=shape.num_ctx), "draft model")
             small = DraftModel(SimpleNamespace(n_vocab=128, n_ctx_train=shape.num_ctx), context, 128)
         if not shape.recurrent:
-            drafter = Drafter(shape.num_ctx, shape.outputs, VOCABULARY.piece, small)
+            drafter = (EvenDrafter if shape.gpu else Drafter)(shape.num_ctx, shape.outputs, VOCABULARY.piece, small)
         self.saved = Blocks(self.context, self.disk, b"key", BLOCK, shape.recurrent) if self.disk else None
         self.encoder = Encoder(self.world, self.budget)
-        self.generator = Generator(self.context, shape.num_ctx, self.cache, drafter, self.saved, self.encoder)
+        kind = GpuGenerator if shape.gpu else Generator
+        self.generator = kind(self.context, shape.num_ctx, self.cache, drafter, self.saved, self.encoder)
 
     def happen(self):
         """One event, and some steps. Few or none let the next event find things half done."""
@@ -210,7 +220,7 @@ class Machine:
         scheduler = self.generator._scheduler
         running, replied = set(scheduler._running), sum(len(request.job.reply) for request in self.requests)
         failed_samples = self.seen["failed sampler"]
-        self.context.decoded = False
+        self.context.decoded = 0
         self.world.run_errand()
         try:
             self.generator.step()
@@ -221,6 +231,7 @@ class Machine:
         failed = [each for each in self.requests if not each.lost and each.events and type(each.events[-1]) is Failed]
         assert len(failed) <= self.seen["failed sampler"] - failed_samples, "a request failed for no reason"
         self.seen["preemption"] += bool(running.intersection(scheduler._waiting))
+        self.seen["second pass"] += self.context.decoded > 1
         self.seen["follower"] += bool(scheduler._following)
         moved = replied < sum(len(request.job.reply) for request in self.requests)
         self.steps_without_a_token = 0 if moved else self.steps_without_a_token + 1
@@ -312,14 +323,17 @@ class Machine:
             assert name == wanted[-1], "cells were saved under another prompt's name"
 
 
-def run(seed):
+def run(seed, gpu=None):
     """How often each situation came up."""
     dice = random.Random(seed)
     # Most mishaps end something early, and so would hide the others if every run had them all.
     world = World(dice, {mishap: chance for mishap, chance in MISHAPS.items() if dice.random() < 0.4})
     with pytest.MonkeyPatch.context() as patches:
         world.install(patches)
-        machine = Machine(dice, world)
+        if gpu:
+            patches.setattr(passes, "PASS_PAIRS", dice.choice([0, 100]))
+            patches.setattr(widths, "CHANGE_STEPS", dice.choice([0.1, widths.CHANGE_STEPS]))
+        machine = Machine(dice, world, gpu)
         for _ in range(EVENTS):
             machine.happen()
         machine.finish()
@@ -349,3 +363,15 @@ def test_no_order_of_events_harms_a_request_or_loses_a_cell(seeds):
         except Exception as error:
             raise AssertionError(f"run({seed}) fails") from error
     assert SITUATIONS - seen.keys() == set()
+
+
+@pytest.mark.parametrize("count", [20, pytest.param(400, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(("gpu", "situation"), [("lists", "second pass"), ("mask", "full model"), ("split", "filler")])
+def test_nor_does_any_on_a_gpu(gpu, situation, count):
+    seen = Counter()
+    for seed in range(count):
+        try:
+            seen += run(seed, gpu)
+        except Exception as error:
+            raise AssertionError(f"run({seed}, {gpu!r}) fails") from error
+    assert {situation, "padding", "right guess", "cancel", "image", "shift", "failed model"} - seen.keys() == set()

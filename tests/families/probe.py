@@ -83,10 +83,10 @@ class Probe:
             steps.append(runs)
             return original(scheduler, runs)
 
-        def sample(original, job, context, row):
+        def sample(original, job, context, row, *drawn):
             sequence = job.task.sequence
             replies[sequence].samples.append(Sample(list(sequence.tokens), context.logits(row).copy()))
-            return original(job, context, row)
+            return original(job, context, row, *drawn)
 
         with ExitStack() as stack:
             spies = {PromptBuilder: build, Engine: submit, Generator: step, Scheduler: commit, Generation: sample}

@@ -49,14 +49,26 @@ class Slot:
 
 
 class PrefixCache:
-    def __init__(self, memory: Memory, checkpoints: Checkpoints | None = None) -> None:
-        """A recurrent model needs `checkpoints`, and can go back only to those. Others go back to any token."""
+    def __init__(self, memory: Memory, checkpoints: Checkpoints | None = None, least_copied_tokens: int = 0) -> None:
+        """A recurrent model needs `checkpoints`, and can go back only to those. Others go back to any token.
+
+        Where a copy takes time, a prefix of fewer than `least_copied_tokens` is computed again instead.
+        """
         self.capacity = memory.n_ctx
         self._memory = memory
         self._checkpoints = checkpoints
-        self._idle = [Slot(index) for index in range(memory.n_seq)]  # least recently used first
+        self._least_copied_tokens = least_copied_tokens
+        self._slots = [Slot(index) for index in range(memory.n_seq)]
+        self._idle = self._slots.copy()  # least recently used first
         self._busy: list[Slot] = []
         self._cell_names = itertools.count()
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self._checkpoints is not None
+
+    def slot(self, index: int) -> Slot:
+        return self._slots[index]
 
     def cached_length(self, sequence: Sequence) -> int:
         """How much of it `acquire` would find."""
@@ -80,7 +92,9 @@ class PrefixCache:
             slot = source
         else:
             slot = next((slot for slot in self._idle if not slot.tokens), self._idle[0])
-            if length and slot is not source:
+            if length < self._least_copied_tokens:
+                length = self._resumable(slot, _shared_length(slot, sequence), sequence)
+            elif length and slot is not source:
                 self._memory.copy(source.id, slot.id)
                 if source.staged:
                     self._memory.remove(slot.id, len(source.tokens))

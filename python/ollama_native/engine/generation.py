@@ -22,8 +22,10 @@ WINDOWS_LIMIT = 10
 FILL_CONTEXT = -2
 """The `num_predict` that asks for a reply up to the end of the window."""
 
-_Choice = tuple[int, list[tuple[int, float]]]
+Choice = tuple[int, list[tuple[int, float]]]
 """A token, and the log probabilities of it and of its alternatives."""
+Draw = tuple[core.Sampler, int, int | None, bytes | None, bool]
+"""A sampler, and the arguments of its `sample` after the context."""
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,24 @@ class Generation(Job):
             self._started_ns = time.perf_counter_ns()
             self._cached_tokens = cached_tokens
 
-    def sample(self, context: core.Context, row: int) -> None:
-        """Chooses the next token from a row of the last batch, and accepts it.
+    def draw(self, row: int) -> Draw | None:
+        """What `sample` would first ask of the sampler, if anything. It needs no logits yet."""
+        if not (grammar := self._grammar):
+            return self.sampler, row, self.task.top_logprobs, None, not self._guide
+        if grammar.next_forced is not None:
+            return None
+        try:
+            return self.sampler, row, self.task.top_logprobs, grammar.mask(), True
+        except GrammarError:  # `sample` will meet it too.
+            return None
+
+    def sample(self, context: core.Context, row: int, drawn: Choice | None = None) -> None:
+        """Chooses the next token from a row of the last batch, and accepts it. `drawn` is the result of its `draw`.
 
         The reply grows by exactly one token unless it ends. Raises `RuntimeError` or `ValueError` if it cannot go on.
         """
         try:
-            self._sample(context, row)
+            self._sample(context, row, drawn)
         except GrammarError as error:
             self.emit(Failed(InvalidRequestError(str(error))))
         except RuntimeError:
@@ -118,15 +131,15 @@ class Generation(Job):
             tokens = "token that the format allows next" if self._grammar else "token"
             self.emit(Failed(InvalidRequestError(f'option "logit_bias" bans every {tokens}; ban fewer tokens')))
 
-    def _sample(self, context: core.Context, row: int) -> None:
-        self._accept(*self._choose(context, row))
+    def _sample(self, context: core.Context, row: int, drawn: Choice | None) -> None:
+        self._accept(*self._choose(context, row, drawn))
         # Nothing is left for the model to decide, so it need not see the rest.
         if self._guide and not self.ended and self.task.top_logprobs is None and self._guide.forces_the_rest:
             for token in self.forced_tokens()[: self.remaining_tokens]:
                 self._forced_run += 1
                 self._accept(token, [])
 
-    def _choose(self, context: core.Context, row: int) -> _Choice:
+    def _choose(self, context: core.Context, row: int, drawn: Choice | None = None) -> Choice:
         grammar, alternatives = self._grammar, self.task.top_logprobs
         if grammar and (token := grammar.next_forced) is not None:
             self.sampler.accept([token])
@@ -134,15 +147,16 @@ class Generation(Job):
             return token, [] if alternatives is None else self.sampler.logprobs(context, row, token, alternatives)
         self._forced_run = 0
         if self._guide and not grammar:
-            return self._choose_admitted(self._guide, context, row)
-        return self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None)
+            return self._choose_admitted(self._guide, context, row, drawn)
+        return drawn or self.sampler.sample(context, row, alternatives, grammar.mask() if grammar else None)
 
-    def _choose_admitted(self, guide: Guide, context: core.Context, row: int) -> _Choice:
+    def _choose_admitted(self, guide: Guide, context: core.Context, row: int, drawn: Choice | None) -> Choice:
         """Draws again, without it, for as long as the guide refuses a token."""
         allowed = bytearray()
         while True:
             mask = bytes(allowed) or None
-            token, logprobs = self.sampler.sample(context, row, self.task.top_logprobs, mask, accept=False)
+            token, logprobs = drawn or self.sampler.sample(context, row, self.task.top_logprobs, mask, accept=False)
+            drawn = None
             if guide.admits(token):
                 self.sampler.accept([token])
                 return token, logprobs

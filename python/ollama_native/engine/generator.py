@@ -5,13 +5,13 @@ import time
 from ollama_native.engine.cache import PrefixCache
 from ollama_native.engine.drafting.drafter import Drafter
 from ollama_native.engine.encoder import Encoder
-from ollama_native.engine.generation import Generation
+from ollama_native.engine.generation import Choice, Generation
 from ollama_native.engine.loop import BatchError, Stepper
 from ollama_native.engine.pace import Pace, turn_s
 from ollama_native.engine.saved.blocks import Blocks
 from ollama_native.engine.saved.restoring import Restorer
 from ollama_native.engine.saved.saving import Saver
-from ollama_native.engine.scheduler import Run, Scheduler
+from ollama_native.engine.scheduler import PADDING_TOKEN, Run, Scheduler
 from ollama_native.engine.sequence import PlacedTile, Sequence
 from ollama_native.errors import Error, InvalidRequestError
 from ollama_native.events import Failed
@@ -31,6 +31,7 @@ class Generator(Stepper[Generation]):
         """A `drafter` needs a model that can go back to any token, and a job with images an `encoder`."""
         self._context = context
         self._num_ctx = num_ctx
+        self._cache = cache
         self._saver = restorer = None
         if saved:
             self._saver = Saver(saved, cache)
@@ -38,7 +39,7 @@ class Generator(Stepper[Generation]):
         self._scheduler = Scheduler(cache, context.n_batch, restorer)
         self._drafter = drafter
         self._encoder = encoder
-        self._pace = Pace()
+        self._pace = self._new_pace()
         self._jobs: dict[Sequence, Generation] = {}
 
     def add(self, job: Generation) -> None:
@@ -68,26 +69,46 @@ class Generator(Stepper[Generation]):
         runs = self._scheduler.plan(self._prefill_tokens)
         if not runs:
             return
-        jobs = [self._jobs[run.sequence] for run in runs]
         tile, tile_rows = runs[0].tile, None
-        if tile and not (tile_rows := self._encode(tile, runs[0], jobs[0])):
+        if tile and not (tile_rows := self._encode(tile, runs[0], self._jobs[runs[0].sequence])):
             return
         # A step that reads a prompt already keeps the cores busy, so a draft would save nothing there.
         drafter = self._drafter if not tile and all(run.catches_up and len(run.tokens) == 1 for run in runs) else None
-        if drafter and (drafts := drafter.propose(jobs)):
+        if drafter:
+            self._draft(drafter, runs)
+        for group in self._passes(runs):
+            started_s = time.perf_counter()
+            if not self._advance(group, tile_rows):
+                if not self._scheduler.make_room():
+                    raise RuntimeError("the cache has no room for a single request")
+                return
+            self._record(group, time.perf_counter() - started_s, drafter)
+
+    def _new_pace(self) -> Pace:
+        return Pace()
+
+    def _passes(self, runs: list[Run]) -> list[list[Run]]:
+        """The runs that are evaluated together."""
+        return [runs]
+
+    def _draft(self, drafter: Drafter, runs: list[Run]) -> None:
+        jobs = [self._jobs[run.sequence] for run in runs]
+        if (drafts := drafter.propose(jobs)) or drafter.width > 1:
             for run, job in zip(runs, jobs, strict=True):
                 run.draft = drafts.get(job, [])
-        started_s = time.perf_counter()
-        rows = self._evaluate(runs, jobs, tile_rows)
-        if rows is None:
-            if not self._scheduler.make_room():
-                raise RuntimeError("the cache has no room for a single request")
-            return
+                run.padding = max(0, drafter.width - run.length)
+
+    def _advance(self, runs: list[Run], tile_rows: core.Rows | None) -> bool:
+        """False if the cache is full."""
+        jobs = [self._jobs[run.sequence] for run in runs]
+        if (rows := self._evaluate(runs, jobs, tile_rows)) is None:
+            return False
         self._scheduler.commit(runs)
-        for run, job, row in zip(runs, jobs, rows, strict=True):
-            if run.catches_up:
-                self._sample(run, job, row)
-        elapsed_s, tokens = time.perf_counter() - started_s, rows[-1] + 1
+        self._sample_all(runs, jobs, rows)
+        return True
+
+    def _record(self, runs: list[Run], elapsed_s: float, drafter: Drafter | None) -> None:
+        tokens = sum(run.length for run in runs)
         if drafter:
             drafter.cost.record(len(runs), tokens, elapsed_s)
             return
@@ -115,32 +136,40 @@ class Generator(Stepper[Generation]):
 
     def _evaluate(self, runs: list[Run], jobs: list[Generation], tile_rows: core.Rows | None) -> list[int] | None:
         """The row of each run's last token, or None if the cache is full."""
-        batch, rows = core.Batch(), []
         for run, job in zip(runs, jobs, strict=True):
-            rows.append(_add(batch, run, tile_rows))
             if not job.reply:
                 job.begin(run.position)
         try:
-            if self._context.process(batch):
+            if rows := self._process(runs, tile_rows):
                 return rows
         except Exception as error:
             # Part of the batch may have reached the cache.
             for run in runs:
                 self._scheduler.forget(run.sequence)
             raise BatchError(error, jobs) from error
-        if not any(run.draft for run in runs):
+        if not any(run.draft or run.padding for run in runs):
             return None
         # Nothing is dropped from the cache for the sake of a guess.
         for run in runs:
-            run.draft = []
+            run.draft, run.padding = [], 0
         return self._evaluate(runs, jobs, None)
 
-    def _sample(self, run: Run, job: Generation, last_row: int) -> None:
+    def _process(self, runs: list[Run], tile_rows: core.Rows | None) -> list[int] | None:
+        batch = core.Batch()
+        rows = [add_run(batch, run, tile_rows) for run in runs]
+        return rows if self._context.process(batch) else None
+
+    def _sample_all(self, runs: list[Run], jobs: list[Generation], rows: list[int]) -> None:
+        for run, job, row in zip(runs, jobs, rows, strict=True):
+            if run.catches_up:
+                self._sample(run, job, row)
+
+    def _sample(self, run: Run, job: Generation, last_row: int, drawn: Choice | None = None) -> None:
         """Samples as if there were no draft. A guess that was right only means that the next row is there already."""
         unconfirmed = len(run.draft)
         job.draft_tokens += unconfirmed
         try:
-            job.sample(self._context, last_row - unconfirmed)
+            job.sample(self._context, last_row - unconfirmed, drawn)
             while unconfirmed and not job.ended and job.reply[-1] == run.draft[-unconfirmed]:
                 unconfirmed -= 1
                 job.accepted_draft_tokens += 1
@@ -161,9 +190,11 @@ class Generator(Stepper[Generation]):
             self._encoder.rest()
 
 
-def _add(batch: core.Batch, run: Run, rows: core.Rows | None) -> int:
+def add_run(batch: core.Batch, run: Run, rows: core.Rows | None) -> int:
+    """Returns the row of its last token before any padding."""
     if run.tile and rows:
         start, position = run.position - run.tile.start, run.slot.position(run.tile.start)
         return batch.add_rows(run.slot.id, rows, start, start + len(run.tokens), position, run.catches_up)
     position = run.slot.position(run.position)
-    return batch.add(run.slot.id, run.tokens + run.draft, position, run.catches_up + len(run.draft))
+    more = run.draft + [PADDING_TOKEN] * run.padding
+    return batch.add(run.slot.id, run.tokens + more, position, run.catches_up + len(more)) - run.padding

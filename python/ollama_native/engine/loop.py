@@ -27,6 +27,7 @@ class Job:
     ended: bool = field(default=False, init=False)
     """It has had its last event, or was cancelled. Its stepper lets go of it at the next step."""
     on_start: Callable[[], None] | None = field(default=None, init=False)
+    _held: list[Text] | None = field(default=None, init=False)
 
     def start(self) -> None:
         """Its stepper calls this before a step computes for it."""
@@ -34,7 +35,21 @@ class Job:
             self.on_start = None
             on_start()
 
+    def hold(self) -> None:
+        """Keep its text back until `deliver`, or until its last event."""
+        self._held = self._held or []
+
+    def deliver(self) -> None:
+        held, self._held = self._held, None
+        for text in held or ():
+            self.emit(text)
+
     def emit(self, event: Event) -> None:
+        if self._held is not None:
+            if isinstance(event, Text):
+                self._held.append(event)
+                return
+            self.deliver()
         if self.ended:
             return
         self.ended = not isinstance(event, Text)

@@ -18,6 +18,7 @@ HEADROOM_CELLS = 16
 """Left free for each running sequence when another joins, so that the newcomer is not set aside again at once."""
 FOLLOW_TOKENS = 16
 """Newcomers wait for another sequence only if that spares them so many tokens in all, as waiting costs a step."""
+PADDING_TOKEN = 0
 
 
 @dataclass(slots=True)
@@ -33,6 +34,12 @@ class Run:
     """Guesses at the tokens that follow, which are evaluated as well."""
     tile: PlacedTile | None = None
     """Whose rows the tokens stand for. Such a run is alone in its step."""
+    padding: int = 0
+    """Tokens after the draft that only give the step its shape. Their cells are dropped at once."""
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens) + len(self.draft) + self.padding
 
 
 class _Fork(NamedTuple):

@@ -1,12 +1,14 @@
 """The sizes of a model's context, from its options and the environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ollama_native import machine, settings
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
 
 DEFAULT_BATCH_TOKENS = 512
+GPU_BATCHES_TOKENS = (2048, 1024)
+"""A GPU reads 512 tokens in a few hundredths of a second, and then waits for the host to lay out the next batch."""
 MOST_SEQUENCES = 256
 MOST_CELLS = 2**30
 EMBEDDING_SEQUENCES = 64
@@ -31,6 +33,15 @@ class Shape:
     ranks: bool
     cache_type: str
     flash_attention: bool | None
+    may_split: bool = False
+    """Whether each sequence could have its window to itself, at no cost in memory or features."""
+
+    def roomier(self, options: LoadOptions) -> list["Shape"]:
+        """With larger batches, best first, for GPUs that hold all layers and have memory to spare."""
+        if self.embeds or options.num_batch:
+            return []
+        sizes = [size for size in GPU_BATCHES_TOKENS if self.num_batch < size <= self.num_ctx]
+        return [replace(self, num_batch=size) for size in sizes]
 
     def create(self, model: core.Model, threads: core.Threads | None = None) -> core.Context:
         return core.Context(

@@ -74,9 +74,13 @@ class _Reply:
 
 
 class Drafter:
+    _cost_kind: type[StepCost] = StepCost
+
     def __init__(self, num_ctx: int, most_rows: int, piece: Callable[[int], bytes], model: DraftModel | None) -> None:
         """A step has logits for `most_rows` tokens."""
-        self.cost = StepCost()
+        self.cost = self._cost_kind()
+        self.width = 1
+        """The length to which the runs of the last proposal are to be padded."""
         self._num_ctx = num_ctx
         self._most_rows = most_rows
         self._continues_word = lambda token: piece(token)[:1].isalnum()
@@ -88,19 +92,26 @@ class Drafter:
 
     def propose(self, jobs: list[Generation]) -> dict[Generation, list[int]]:
         """For a step in which these jobs, and no others, evaluate one token each."""
-        replies = [self._look_up(job) for job in jobs if job.task.options.draft_num_predict]
-        spent = self._ask_model(self._model, len(jobs), replies) if self._model and replies else 0.0
-        count = self._best_size(len(jobs), _chances(replies), spent)[0]
+        guesses, spent = self._guess(jobs)
+        chances = sorted([chance for guess in guesses.values() for chance in guess.chances], reverse=True)
+        count = self._best_size(len(jobs), chances, spent)[0]
         if not count:
             return {}
-        ranked = sorted((-chance, index) for index, reply in enumerate(replies) for chance in reply.guess.chances)
-        sizes = Counter(replies[index] for _, index in ranked[:count])
-        return {reply.job: reply.guess.tokens[:size] for reply, size in sizes.items()}
+        guessing = list(guesses)
+        ranked = sorted((-chance, index) for index, job in enumerate(guessing) for chance in guesses[job].chances)
+        sizes = Counter(guessing[index] for _, index in ranked[:count])
+        return {job: guesses[job].tokens[:size] for job, size in sizes.items()}
 
     def remove(self, job: Generation) -> None:
         if reply := self._replies.pop(job, None):
             reply.learn()
             self._history.add(job.task.sequence.tokens[-len(job.reply) - LEAD_IN_TOKENS :])
+
+    def _guess(self, jobs: list[Generation]) -> tuple[dict[Generation, _Guess], float]:
+        """For each job that allows drafts. Also the time that the draft model took, in `cost`'s unit."""
+        replies = [self._look_up(job) for job in jobs if job.task.options.draft_num_predict]
+        spent = self._ask_model(self._model, len(jobs), replies) if self._model and replies else 0.0
+        return {reply.job: reply.guess for reply in replies}, spent
 
     def _look_up(self, job: Generation) -> _Reply:
         tokens = job.task.sequence.tokens
