@@ -1,5 +1,6 @@
 """Joins the routes of all dialects into one application."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from starlette.applications import Starlette
@@ -11,13 +12,14 @@ from starlette.routing import Route
 from starlette.types import Scope
 
 from ollama_native import settings
-from ollama_native.server import ollama_routes, openai, operating
+from ollama_native.server import ollama_routes, openai, operating, ui
 from ollama_native.server.anthropic import routes as anthropic_routes
 from ollama_native.server.blobs import blob
-from ollama_native.server.endpoint import OLLAMA, Endpoint
+from ollama_native.server.endpoint import OLLAMA, Endpoint, Handler
 from ollama_native.server.guard import Guard
 from ollama_native.server.journal import Journal
 from ollama_native.server.key import KeyGuard, route_path
+from ollama_native.server.openapi import Description
 from ollama_native.server.receiving import Bodies
 from ollama_native.server.responses import routes as responses_routes
 from ollama_native.server.service import Service
@@ -31,20 +33,25 @@ _DIALECTS = (
 )
 
 
-def create_app(service: Service, *, check_host: bool = False) -> Starlette:
-    """With its guards, as the environment sets them. `check_host` is for a server that listens on loopback."""
+def create_app(service: Service, *, check_host: bool = False, replacing: Mapping[str, Handler] = {}) -> Starlette:
+    """With its guards, as the environment sets them. `check_host` is for a server that listens on loopback.
+
+    `replacing` has other handlers for some paths of the dialects.
+    """
     bodies = Bodies()
     routes = [
-        Route(path, Endpoint(partial(handler, service), dialect, bodies), methods=[method])
+        Route(path, Endpoint(partial(replacing.get(path, handler), service), dialect, bodies), methods=[method])
         for dialect, table in _DIALECTS
         for path, (method, handler) in table.items()
     ]
     routes.append(Route("/api/blobs/{digest}", partial(blob, service), methods=["HEAD", "POST"]))
     routes.append(Route("/metrics", partial(operating.scrape, service)))
+    routes.extend(ui.ROUTES)
+    routes.append(Route("/openapi.json", Description(has_key=bool(key := settings.api_key())).answer))
     middleware = [
         Middleware(Journal, count=partial(_count, service)),
         Middleware(Guard, check_host=check_host, origins=settings.origins()),
-        Middleware(KeyGuard, key=settings.api_key()),
+        Middleware(KeyGuard, key=key),
     ]
     app = Starlette(
         routes=[Route("/", _running), *routes], middleware=middleware, exception_handlers={HTTPException: _no_route}
