@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
+from ollama_native import platforms
 from ollama_native.cli.terminal import print_error
 from ollama_native.errors import Error
 
@@ -55,6 +56,7 @@ def _prepare_streams() -> None:
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
+    platforms.prepare_terminal()
 
 
 def _fail(error: Exception | None) -> NoReturn:

@@ -12,6 +12,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ollama_native.platforms import take_standard_input
+
 _FLAGS = {"vocabulary": ["--vocab-only"], "model": [], "projector": ["--mmproj"]}
 _OWN_CODE = "the checkpoint needs its own Python code, which is never run"
 _PICKLE = "it needs a pickled file, and those are never loaded"
@@ -32,7 +34,7 @@ class _Outside(PermissionError):
 
 
 def main() -> NoReturn:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(take_standard_input(),), daemon=True).start()
     job = json.loads(Path("job.json").read_bytes())
     outcome = _convert(job["tree"], job["checkpoint"], job["outputs"])
     Path(job["outcome"]).write_text(json.dumps(outcome))
@@ -142,7 +144,7 @@ def _explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {words:.400}"
 
 
-def _exit_with_parent() -> NoReturn:
+def _exit_with_parent(pipe: int) -> NoReturn:
     """The parent writes nothing, so this returns when it has gone."""
-    os.read(0, 1)
+    os.read(pipe, 1)
     os._exit(1)

@@ -67,20 +67,34 @@ def _be_parent(warm: bool, spawned: Future[subprocess.Popen[bytes]]) -> None:
     except BaseException as cause:
         spawned.set_exception(cause)
         return
-    with suppress(ChildProcessError):
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+
+
+def _interpreter() -> tuple[str, dict[str, str]]:
+    """With the variables that it needs.
+
+    On Windows a virtual environment's Python only launches the real one, whose memory and progress we must watch.
+    """
+    real = getattr(sys, "_base_executable", sys.executable)
+    if sys.platform == "win32" and real != sys.executable:
+        return real, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
 
 
 def _spawn(warm: bool) -> subprocess.Popen[bytes]:
+    python, variables = _interpreter()
+    variables |= {name: os.environ[name] for name in os.environ if name != API_KEY}
     try:
         return subprocess.Popen(
-            [sys.executable, "-c", _PROGRAM.format(warm), *map(str, sys.path)],
+            [python, "-c", _PROGRAM.format(warm), *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             # NumPy's own threads would compete with the compute threads for cores. A child reads other people's
             # files, and its last words go to clients, so it is not told the key.
-            env={"OPENBLAS_NUM_THREADS": "1", **{name: os.environ[name] for name in os.environ if name != API_KEY}},
+            env={"OPENBLAS_NUM_THREADS": "1", **variables},
             # Ctrl-C is for the parent, which may want to go on with the model loaded.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -44,9 +45,9 @@ def forget_removed(store: Store) -> None:
 
 def may_create(folder: Path, blobs: Path) -> bool:
     """A mere `sudo ... list` must not leave folders that the store's owner cannot write."""
-    if not hasattr(os, "geteuid") or folder.parent.exists() or not blobs.exists():
+    if sys.platform == "win32":
         return True
-    return os.geteuid() == blobs.stat().st_uid
+    return folder.parent.exists() or not blobs.exists() or os.geteuid() == blobs.stat().st_uid
 
 
 @lru_cache(maxsize=512)  # All that a server has when the store is read-only.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ from ollama_native.store.refusals import check_manifest
 from ollama_native.store.summary import Summary
 
 _OWN = "ollama-native"
+# Windows allows no colon in a folder's name, and a host may have one before its port. No name has a "%".
+_COLON = "%" if sys.platform == "win32" else ":"
 
 
 class CloudModelError(ModelFileError):
@@ -123,7 +126,7 @@ class Store:
     def names(self) -> Iterator[Name]:
         found: list[tuple[str, ...]] = [()]
         for _ in Name._fields:
-            found = [(*start, entry) for start in found for entry in _entries(self.manifests.joinpath(*start))]
+            found = [(*start, entry) for start in found for entry in _entries(self._under_manifests(start))]
         return (name for name in map(Name._make, found) if Name.match(str(name)))
 
     def find(self, name: str) -> Name:
@@ -167,7 +170,7 @@ class Store:
             longer = [
                 (*start, entry)
                 for start in found
-                for entry in _entries(self.manifests.joinpath(*start))
+                for entry in _entries(self._under_manifests(start))
                 if entry.lower() == part
             ]
             if not longer:
@@ -177,7 +180,7 @@ class Store:
         return Name(*best, *name[len(best) :])
 
     def manifest_path(self, name: Name) -> Path:
-        return self.manifests.joinpath(*name)
+        return self._under_manifests(name)
 
     def blob_path(self, layer: Layer) -> Path:
         return self.blobs / layer.file_name
@@ -196,6 +199,9 @@ class Store:
         if not isinstance(content, dict):
             raise ValueError(f"{self.blob_path(layer)} is not a JSON object")
         return content
+
+    def _under_manifests(self, parts: tuple[str, ...]) -> Path:
+        return self.manifests.joinpath(*(part.replace(":", _COLON) for part in parts))
 
     def _describe(self, name: Name) -> StoredModel:
         data, manifest = self.read_manifest(name)
@@ -245,7 +251,7 @@ def _is_manifest(path: Path) -> bool:
 
 def _entries(folder: Path) -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        return sorted(entry.replace(_COLON, ":") for entry in os.listdir(folder))
     except OSError:
         return []
 
