@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import threading
 
@@ -18,10 +19,9 @@ class Server:
     def __init__(self, script=SERVE, **env):
         self.process = python(script, {"OLLAMA_HOST": "127.0.0.1:0", **env}, stdin=None, stdout=None)
         greeting = self.process.stderr.readline()
-        while greeting.startswith("INFO:"):  # With OLLAMA_DEBUG, uvicorn speaks first.
-            greeting = self.process.stderr.readline()
         assert "listening on" in greeting, greeting + self.process.stderr.read()
-        self.url = greeting.split()[-1]
+        self.greeting = greeting
+        self.url = re.search(r"https?://\S+:\d+", greeting)[0]
         self.port = int(self.url.rpartition(":")[2])
         self._log = []
         self._listener = threading.Thread(target=self._log.extend, args=(self.process.stderr,), daemon=True)
@@ -32,6 +32,8 @@ class Server:
         self.openai = openai.OpenAI(
             base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=openai.DefaultHttpxClient(**settings)
         )
+        if key := env.get("OLLAMA_NATIVE_API_KEY"):
+            self.http.headers["x-api-key"] = key
 
     def __enter__(self):
         return self
@@ -51,6 +53,10 @@ class Server:
         self.process.wait(PATIENCE_S)
         self._listener.join()
         return "".join(self._log)
+
+    def printed(self):
+        """The same, so far."""
+        return "".join(self._log.copy())
 
     def workers(self):
         return psutil.Process(self.process.pid).children()
