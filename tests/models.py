@@ -22,10 +22,18 @@ NEAR_TIE = 0.15
 
 def pulled(name):
     # Child processes import this module too, and must not load more than they would in use.
+    from ollama_native import NetworkError, settings
     from ollama_native.store.locating import locate
     from ollama_native.store.store import Store
 
-    return locate(name, Store(STORE))
+    try:
+        return locate(name, Store(STORE))
+    except NetworkError:
+        if settings.flag("HF_HUB_OFFLINE"):
+            import pytest
+
+            pytest.skip(f"{name} is not stored, and HF_HUB_OFFLINE is set")
+        raise
 
 
 def assert_same_apart_from_near_ties(reply, expected):
