@@ -12,7 +12,7 @@ import pytest
 
 from ollama_native.client.shared import Shared
 from tests import parallel
-from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL, pulled
+from tests.models import EMBEDDING_MODEL, STORE, TEXT_MODEL, gpu_in_use, pulled
 
 
 class _EmptyRegistry(BaseHTTPRequestHandler):
@@ -73,12 +73,12 @@ def pytest_configure(config):
     hypothesis.settings.load_profile(config.getoption("--hypothesis-profile") or "steady")
     _stay_on_loopback(config)
     if config.getoption("--gpu"):
-        from ollama_native.native import core
-
-        if not any(device.is_gpu for device in core.devices()):
-            raise pytest.UsageError("--gpu was given, but this build sees no GPU")
+        os.environ["OLLAMA_IGPU_ENABLE"] = "1"
+        if not gpu_in_use():
+            raise pytest.UsageError("--gpu was given, but this build sees no GPU; `ollama-native doctor` says why")
     else:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ["OLLAMA_LLM_LIBRARY"] = "cpu"
+        os.environ.pop("GGML_BACKEND_PATH", None)
 
 
 @pytest.fixture(scope="session")

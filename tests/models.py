@@ -36,6 +36,24 @@ def pulled(name):
         raise
 
 
+def gpu_in_use():
+    """The name of the first GPU. Without `--gpu` all are hidden."""
+    from ollama_native.native import core
+    from ollama_native.planning.gpus import passed_over
+
+    devices = core.devices()
+    return next((each.name for each in devices if each.is_gpu and each.name not in passed_over(devices)), None)
+
+
+def native_model(*paths):
+    """For tests of the binding, which places nothing by itself: with `--gpu`, all layers go onto the GPU."""
+    from ollama_native.native import core
+    from ollama_native.planning.placement import all_on
+
+    gpu = gpu_in_use()
+    return core.Model(paths, gpus=list(all_on(gpu).gpus), packs=False) if gpu else core.Model(paths)
+
+
 def assert_same_apart_from_near_ties(reply, expected):
     """Both replies are greedy and list two alternatives."""
     for found, wanted in zip(reply.logprobs, expected.logprobs, strict=False):

@@ -156,6 +156,42 @@ def test_only_models_on_the_device_that_is_short_go(machine):
     assert machine.names() == ["a", "c"]
 
 
+def test_what_a_gpu_takes_of_the_cpus_memory_counts_against_both():
+    needs, free = {"GPU": 2 * SIZE, CPU: SIZE}, {"GPU": 2 * SIZE, CPU: 2 * SIZE}
+    estimate("apart", needs, free).check()
+    with pytest.raises(NotEnoughMemoryError, match=r"needs 3.0 GB of CPU memory"):
+        estimate("unified", needs, free, shared=("GPU",)).check()
+
+
+def loaded_in_turn(load):
+    with closing(Runtime(load)) as runtime:
+        for name in "first", "second":
+            with closing(runtime.lease(spec(name), SMALL)) as lease:
+                host_of(lease)
+        return [(resident.spec.name, resident.vram_bytes) for resident in runtime.loaded()]
+
+
+def test_a_driver_that_counts_only_its_own_process_is_not_overfilled():
+    def load(spec, options, make_room):
+        make_room(estimate(spec.name, {"GPU": 2 * SIZE}, {"GPU": 3 * SIZE, CPU: SIZE}, capacity={"GPU": 3 * SIZE}))
+        return SimpleNamespace(close=lambda: None)
+
+    assert loaded_in_turn(load) == [("second", 2 * SIZE)]
+
+
+def test_a_gpu_that_is_too_full_to_answer_is_emptied_and_asked_again():
+    on_gpu = []
+
+    def load(spec, options, make_room):
+        while True:
+            found = estimate(spec.name, {"GPU": SIZE}, {"GPU": SIZE, CPU: SIZE})
+            if make_room(estimate(spec.name, {CPU: 1}, {CPU: SIZE}, silent=("GPU",)) if on_gpu else found) is None:
+                on_gpu.append(spec.name)
+                return SimpleNamespace(close=on_gpu.clear)
+
+    assert loaded_in_turn(load) == [("second", SIZE)]
+
+
 @pytest.mark.parametrize("grown_by", ["model", "owner"])
 def test_in_one_process_unloading_shows_whose_the_memory_was(monkeypatch, grown_by):
     held = {"model": 0, "owner": 0}

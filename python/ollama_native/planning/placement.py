@@ -1,18 +1,21 @@
 """Shares a model out between GPUs and the CPU. Plain data goes in and comes out."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from ollama_native.estimate import Claims
+from ollama_native.estimate import Claims, Need
 from ollama_native.planning.gpus import Gpu
 
 RESERVE_BYTES = 512 * 2**20
 """Left free on each GPU for what a back end allocates as it runs, which no dry run sees."""
 _FEWEST_LAYERS = 2
 """The output alone is not worth a GPU's buffers."""
+_MOST_LAYERS = 2**16
 _HALVINGS = 40
+_LAYER = re.compile(r"(?:enc\.)?blk\.(\d+)\.(ffn_(?:up|down|gate|gate_up)_(?:ch)?exps)?")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Placement:
         return not self.gpus or bool(self.cpu_layers or self.cpu_experts)
 
 
+def all_on(gpu: str) -> Placement:
+    """For a model whose layers are not yet counted."""
+    return Placement(((gpu, _MOST_LAYERS),))
+
+
 @dataclass(frozen=True)
 class Demand:
     """The bytes that each part of a model takes on a GPU."""
@@ -46,6 +54,17 @@ class Demand:
     """On each GPU that has a layer."""
     projector: int = 0
     draft: int = 0
+
+    @classmethod
+    def of(cls, whole: Need, count: int, tensor_bytes: Mapping[str, int]) -> "Demand":
+        """From what all `count` layers take on one GPU. It does not know which of them have a larger cache."""
+        layers, experts = [0] * count, [0] * count
+        for name, size in tensor_bytes.items():
+            if (match := _LAYER.match(name)) and int(match[1]) < count - 1:
+                (experts if match[2] else layers)[int(match[1])] += size
+        output = max(0, whole.weights - sum(layers) - sum(experts))
+        cache = whole.cache // max(1, count - 1)
+        return cls((*(size + cache for size in layers[:-1]), output), tuple(experts), whole.working)
 
     def costs(self, cpu_layers: int, cpu_experts: int) -> list[int]:
         return [self.layers[i] + self.experts[i] * (i >= cpu_experts) for i in range(cpu_layers, len(self.layers))]
