@@ -3,13 +3,17 @@
 import socket
 from contextlib import suppress
 from functools import cached_property
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ollama_native import settings
 from ollama_native.client import probe
 from ollama_native.client.address import base_url
-from ollama_native.client.transport import Json, Transport
+from ollama_native.client.transport import AsyncTransport, Json, Transport
 from ollama_native.errors import NetworkError
+
+if TYPE_CHECKING:
+    import ssl
 
 
 class Connection:
@@ -48,12 +52,25 @@ class Connection:
             return LocalTransport()
         from ollama_native.client.remote import RemoteTransport
 
-        # As in Ollama, no proxy stands between two programs of one machine.
-        return RemoteTransport(self.url, trust_env=self.is_far)
+        # As in Ollama, no proxy stands between two programs of one machine. httpx would then skip SSL_CERT_FILE too.
+        return RemoteTransport(self.url, trust_env=self.is_far, verify=_trust(self.url))
+
+    def open_async(self, requests: int) -> AsyncTransport:
+        """For so many requests at once. The caller closes it."""
+        if self.url is None:
+            from ollama_native.client.local_async import AsyncLocalTransport
+
+            return AsyncLocalTransport()
+        import httpx
+
+        from ollama_native.client.remote import AsyncRemoteTransport
+
+        limits = httpx.Limits(max_connections=requests, max_keepalive_connections=requests)
+        return AsyncRemoteTransport(self.url, trust_env=self.is_far, verify=_trust(self.url), limits=limits)
 
     def ask(self, route: str) -> Json:
         """Get "tags", "ps" or "version" from the server."""
-        quick = self.url and not self.is_far and probe.ask(self.url, route)
+        quick = self.url and self.url.startswith("http:") and not self.is_far and probe.ask(self.url, route)
         return quick or self.transport.call(route)
 
     def models(self, route: str) -> list[Json]:
@@ -75,6 +92,15 @@ def is_this_machine(host: str) -> bool:
                 trial.bind(address)
                 return True
     return False
+
+
+def _trust(url: str) -> "ssl.SSLContext | bool":
+    import httpx
+
+    try:
+        return httpx.create_ssl_context() if url.startswith("https:") else True
+    except OSError as cause:
+        raise NetworkError(f"cannot read the authorities that SSL_CERT_FILE names: {cause}") from None
 
 
 def _stored() -> list[Json]:

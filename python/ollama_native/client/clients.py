@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias, TypeVa
 
 from ollama_native import settings
 from ollama_native.client import functions
+from ollama_native.client.address import base_url
 from ollama_native.client.failures import response_errors
 from ollama_native.client.functions import Ask, Reply
+from ollama_native.client.key import key_header
 from ollama_native.client.local import LocalTransport
 from ollama_native.client.local_async import AsyncLocalTransport
 from ollama_native.client.transport import AsyncTransport, Json, Transport, blob_chunks
@@ -90,7 +92,7 @@ class Client:
         if host:
             from ollama_native.client.remote import RemoteTransport
 
-            self._transport = RemoteTransport(host, **_with_key(kwargs))
+            self._transport = RemoteTransport(host, **_with_key(host, kwargs))
         else:
             self._transport = LocalTransport(_timeout_s(kwargs))
 
@@ -138,7 +140,7 @@ class AsyncClient:
         if host:
             from ollama_native.client.remote import AsyncRemoteTransport
 
-            self._transport = AsyncRemoteTransport(host, **_with_key(kwargs))
+            self._transport = AsyncRemoteTransport(host, **_with_key(host, kwargs))
         else:
             self._transport = AsyncLocalTransport(_timeout_s(kwargs))
 
@@ -200,9 +202,10 @@ def _digest(path: Path) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _with_key(arguments: dict[str, Any]) -> dict[str, Any]:
+def _with_key(host: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The `ollama` package's key, where the transport has none of ours to send."""
     headers = {name.lower(): value for name, value in dict(arguments.get("headers") or {}).items()}
-    if not headers.get("authorization") and (key := settings.text("OLLAMA_API_KEY")):
+    if not (headers.get("authorization") or key_header(base_url(host))) and (key := settings.text("OLLAMA_API_KEY")):
         headers["authorization"] = f"Bearer {key}"
     return {**arguments, "headers": headers}
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from urllib.parse import quote, urlsplit
 
 from ollama_native.client.address import base_url
+from ollama_native.client.key import key_header
 from ollama_native.client.replies import broke_off, whole_reply
 from ollama_native.client.transport import Json
 
@@ -21,15 +22,15 @@ def is_listening(host: str) -> bool:
 
 
 def ask(host: str, route: str) -> Json | None:
-    """The reply to "tags", "ps" or "version", or `None` if nothing listens. It uses no proxy."""
+    """The reply to "tags", "ps" or "version", or `None` if nothing listens. It uses no proxy and no TLS."""
     if not is_listening(host):
         return None
-    from http.client import HTTPConnection, HTTPException, HTTPSConnection
+    from http.client import HTTPConnection, HTTPException
 
     url = urlsplit(base_url(host))
-    with closing((HTTPSConnection if url.scheme == "https" else HTTPConnection)(url.netloc)) as connection:
+    with closing(HTTPConnection(url.netloc)) as connection:
         try:
-            connection.request("GET", quote(f"{url.path}/api/{route}", safe="/%"))
+            connection.request("GET", quote(f"{url.path}/api/{route}", safe="/%"), headers=key_header(url.geturl()))
             response = connection.getresponse()
             content = response.read()
         except (OSError, HTTPException) as cause:

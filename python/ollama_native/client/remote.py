@@ -13,7 +13,8 @@ import httpx
 from ollama_native import __version__
 from ollama_native.client.address import base_url
 from ollama_native.client.failures import ResponseError
-from ollama_native.client.replies import Lines, broke_off, streamed_part, whole_reply
+from ollama_native.client.key import key_header, refused_key
+from ollama_native.client.replies import Lines, broke_off, streamed_part, unreachable, whole_reply
 from ollama_native.client.transport import Json, Report, blob_chunks, with_stream
 
 _METHODS = {"tags": "GET", "ps": "GET", "version": "GET", "delete": "DELETE"}
@@ -33,7 +34,7 @@ class _DisconnectedError(ConnectionError, httpx.RemoteProtocolError, httpx.ReadE
 class RemoteTransport:
     def __init__(self, host: str, **httpx_arguments: Any) -> None:
         self._url = base_url(host)
-        self._http = httpx.Client(base_url=self._url, **_with_defaults(**httpx_arguments))
+        self._http = httpx.Client(base_url=self._url, **_with_defaults(self._url, **httpx_arguments))
 
     def call(self, route: str, body: Json | None = None) -> Json:
         with _connection_errors(self._url):
@@ -42,7 +43,8 @@ class RemoteTransport:
     def stream(self, route: str, body: Json) -> Generator[Json, None, None]:
         with _connection_errors(self._url), self._http.stream(**_request(route, body, stream=True)) as response:
             if not response.is_success:
-                whole_reply(response.status_code, response.read())
+                response.read()
+                _read(response)
             lines = Lines()
             for data in response.iter_bytes():
                 yield from map(streamed_part, lines.feed(data))
@@ -50,7 +52,7 @@ class RemoteTransport:
 
     def send_blob(self, path: Path, digest: str, progress: Report | None = None) -> None:
         with _connection_errors(self._url), closing(blob_chunks(path, digest, progress)) as chunks:
-            if not self._http.head(f"/api/blobs/{digest}").is_success:
+            if not _has_blob(self._http.head(f"/api/blobs/{digest}")):
                 _read(self._http.post(f"/api/blobs/{digest}", content=chunks, headers=_blob_headers(path)))
 
     def close(self) -> None:
@@ -60,7 +62,7 @@ class RemoteTransport:
 class AsyncRemoteTransport:
     def __init__(self, host: str, **httpx_arguments: Any) -> None:
         self._url = base_url(host)
-        self._http = httpx.AsyncClient(base_url=self._url, **_with_defaults(**httpx_arguments))
+        self._http = httpx.AsyncClient(base_url=self._url, **_with_defaults(self._url, **httpx_arguments))
 
     async def call(self, route: str, body: Json | None = None) -> Json:
         with _connection_errors(self._url):
@@ -70,7 +72,8 @@ class AsyncRemoteTransport:
         with _connection_errors(self._url):
             async with self._http.stream(**_request(route, body, stream=True)) as response:
                 if not response.is_success:
-                    whole_reply(response.status_code, await response.aread())
+                    await response.aread()
+                    _read(response)
                 lines = Lines()
                 async for data in response.aiter_bytes():
                     for line in lines.feed(data):
@@ -86,7 +89,7 @@ class AsyncRemoteTransport:
                 yield chunk
 
         with _connection_errors(self._url):
-            if not (await self._http.head(f"/api/blobs/{digest}")).is_success:
+            if not _has_blob(await self._http.head(f"/api/blobs/{digest}")):
                 headers = await asyncio.to_thread(_blob_headers, path)
                 _read(await self._http.post(f"/api/blobs/{digest}", content=content(), headers=headers))
 
@@ -94,13 +97,14 @@ class AsyncRemoteTransport:
         await self._http.aclose()
 
 
-def _with_defaults(headers: Mapping[str, str | None] | None = None, **arguments: Any) -> dict[str, Any]:
+def _with_defaults(url: str, /, headers: Mapping[str, str | None] | None = None, **arguments: Any) -> dict[str, Any]:
     system = f"{platform.machine()} {platform.system().lower()}"
     merged = httpx.Headers(
         {
             "Accept": "application/json",
             "Content-Type": "application/json",
             "User-Agent": f"ollama-native/{__version__} ({system}) Python/{platform.python_version()}",
+            **key_header(url),
         }
     )
     merged.update({name: value for name, value in dict(headers or {}).items() if value is not None})
@@ -121,7 +125,16 @@ def _blob_headers(path: Path) -> dict[str, str]:
     return {"Content-Type": "application/octet-stream", "Content-Length": str(path.stat().st_size)}
 
 
+def _has_blob(head: httpx.Response) -> bool:
+    """A refused key is raised now, and not after gigabytes have been sent."""
+    if head.status_code == 401:
+        _read(head)
+    return head.is_success
+
+
 def _read(response: httpx.Response) -> Json:
+    if response.status_code == 401:
+        raise refused_key(str(response.url), response.content)
     return whole_reply(response.status_code, response.content)
 
 
@@ -132,7 +145,7 @@ def _connection_errors(url: str) -> Iterator[None]:
         yield
     except (httpx.NetworkError, httpx.RemoteProtocolError) as cause:
         if isinstance(cause, httpx.ConnectError):
-            error = _UnreachableError(f"cannot connect to {url}: {cause}; start a server with `ollama-native serve`")
+            error = _UnreachableError(unreachable(url, cause))
         else:
             error = _DisconnectedError(broke_off(url, cause))
         error.request = cause.request

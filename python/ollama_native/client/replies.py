@@ -13,8 +13,22 @@ def whole_reply(status: int, content: bytes) -> Json:
     return _object(content) if content.strip() else {}
 
 
+def unreachable(url: str, cause: Exception) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+        way_out = "SSL_CERT_FILE can name the authority to trust, and the host must be one that the certificate names"
+    elif "[SSL" in str(cause):
+        way_out = "if the server has no TLS, begin its address with http://"
+    else:
+        way_out = "start a server with `ollama-native serve`"
+    return f"cannot connect to {url}: {cause}; {way_out}"
+
+
 def broke_off(url: str, cause: Exception) -> str:
-    return f"the server at {url} broke off its reply: {' '.join(str(cause).split()) or type(cause).__name__}"
+    reason = " ".join(str(cause).split()) or type(cause).__name__
+    # httpx and http.client both say "without ... response", which is all that plain HTTP gets from a TLS port.
+    unanswered = url.startswith("http:") and "without" in reason and reason.rstrip(".").endswith("response")
+    hint = "; if it serves TLS, begin its address with https://" if unanswered else ""
+    return f"the server at {url} broke off its reply: {reason}{hint}"
 
 
 class Lines:
