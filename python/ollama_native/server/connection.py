@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import socket
+from contextlib import suppress
 from http import HTTPStatus
 
 import httptools
@@ -9,6 +11,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ollama_native import limits
 from ollama_native.runtime.durations import client_timeout_s
+from ollama_native.server.stalls import unsent_bytes
 
 
 class Connection(HttpToolsProtocol):
@@ -19,6 +22,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._socket = transport.get_extra_info("socket")
         self._await_client()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -63,6 +67,18 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         if self._in_head and self.cycle.response_complete:
             self._await_client()
+        self._skip_farewell()
+
+    def shutdown(self) -> None:
+        if not self.transport.is_closing():  # A second close would cut a TLS transport off from its socket.
+            super().shutdown()
+        self._skip_farewell()
+
+    def _skip_farewell(self) -> None:
+        """TLS waits for the client to close too, which an idle one does not, and a drain would last its full time."""
+        if self.scheme == "https" and self.transport.is_closing() and not unsent_bytes(self.transport):
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RD)
 
     def _parse(self, data: bytes) -> None:
         """Java's client offers HTTP/2 with each request. The parser would skip its body, so it reads the head again."""

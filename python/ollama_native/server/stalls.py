@@ -9,6 +9,13 @@ from ollama_native.runtime.durations import client_timeout_s
 _LOOKS = 10
 
 
+def unsent_bytes(transport: asyncio.WriteTransport) -> int:
+    try:
+        return transport.get_write_buffer_size()
+    except AttributeError:  # asyncio takes a TLS transport apart when it is closed a second time.
+        return 0
+
+
 async def end_stalled(transports: Callable[[], Iterable[asyncio.WriteTransport]]) -> None:
     """Runs until it is cancelled. A client has stalled while what waits to be sent to it stays the same size."""
     timeout_s = client_timeout_s()
@@ -17,7 +24,7 @@ async def end_stalled(transports: Callable[[], Iterable[asyncio.WriteTransport]]
         await asyncio.sleep(timeout_s / _LOOKS)
         before, seen = seen, {}
         for transport in transports():
-            if size := transport.get_write_buffer_size():
+            if size := unsent_bytes(transport):
                 last_size, looks = before.get(transport, (0, 0))
                 seen[transport] = size, looks + 1 if size == last_size else 0
         for transport, (_, looks) in seen.items():
