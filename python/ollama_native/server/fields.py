@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ollama_native.wire.decoding import Body
+from ollama_native.wire.decoding import Also, Body
 from ollama_native.wire.replies import Json
 
 _ROLES = {"developer": "system", "function": "tool"}
@@ -20,7 +20,9 @@ def plain_role(role: object) -> object:
     return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else role
 
 
-Role = Annotated[Literal["user", "assistant", "system", "tool"], BeforeValidator(plain_role)]
+Role = Annotated[
+    Literal["user", "assistant", "system", "tool"], BeforeValidator(plain_role), Also(Literal["developer"])
+]
 TokenLimit = Annotated[int, Field(ge=-1, lt=2**31)]
 Budget = Annotated[TokenLimit, AfterValidator(lambda tokens: None if tokens == -1 else tokens)]
 

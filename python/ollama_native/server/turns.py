@@ -1,7 +1,7 @@
 """Reads a conversation that comes as typed blocks, as Anthropic's Messages and OpenAI's Responses send it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from pydantic import BeforeValidator
@@ -10,16 +10,22 @@ from ollama_native.request import Message
 from ollama_native.wire.decoding import Body
 
 
-def by_type(kinds: Callable[[], Mapping[str, type[Body]]], other: type[Body]) -> BeforeValidator:
+@dataclass(frozen=True)
+class ByType:
     """Checks an object as the class that its `type` names. A tagged union would put that tag in an error's path."""
 
-    def choose(data: object) -> object:
+    kinds: Callable[[], Mapping[str, type[Body]]]
+    other: type[Body]
+
+    def __call__(self, data: object) -> object:
         if not isinstance(data, dict):
             return data
         kind = next((value for key, value in data.items() if key.lower() == "type" and value), "")
-        return kinds().get(str(kind), other).model_validate(data)
+        return self.kinds().get(str(kind), self.other).model_validate(data)
 
-    return BeforeValidator(choose)
+
+def by_type(kinds: Callable[[], Mapping[str, type[Body]]], other: type[Body]) -> BeforeValidator:
+    return BeforeValidator(ByType(kinds, other))
 
 
 def listed(key: str, **fields: str) -> BeforeValidator:

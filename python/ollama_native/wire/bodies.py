@@ -21,7 +21,7 @@ from ollama_native.request import (
 )
 from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.calls import Call
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Also, Body, TextOrObject, Texts, items
 from ollama_native.wire.images import image_bytes
 from ollama_native.wire.keep_alive import keep_alive_s
 
@@ -62,7 +62,7 @@ class MessageBody(Body):
 class _ModelBody(Body):
     model: str = ""
     options: dict[str, Any] = Field(default_factory=dict)
-    keep_alive: Any = None
+    keep_alive: Annotated[Any, Also(float | str)] = None
     truncate: bool = True
 
     def _call(self, request: AnyRequest | None, **fields: Any) -> Call:
@@ -78,8 +78,8 @@ class _ModelBody(Body):
 
 class _TextBody(_ModelBody):
     stream: bool = True
-    format: Any = None
-    think: Any = None
+    format: Annotated[Any, Also(str | dict[str, Any] | list[str])] = None
+    think: Annotated[Any, Also(bool | str)] = None
     shift: bool = True
     logprobs: bool | None = None
     top_logprobs: int = 0
@@ -134,7 +134,7 @@ class GenerateBody(_TextBody):
 class ChatBody(_TextBody):
     messages: list[MessageBody] = items()
     tools: list[dict[str, Any]] = items()
-    tool_choice: Any = None
+    tool_choice: TextOrObject = None
     parallel_tool_calls: bool = True
 
     def call(self) -> Call:
@@ -147,7 +147,7 @@ class ChatBody(_TextBody):
 
 
 class EmbedBody(_ModelBody):
-    input: Any = ""
+    input: Texts = ""
     dimensions: int = Field(0, ge=0)
 
     def call(self) -> Call:
@@ -171,7 +171,7 @@ def _as_text(document: object) -> object:
 
 class RerankBody(_ModelBody):
     query: str = Field(min_length=1)
-    documents: list[Annotated[str, BeforeValidator(_as_text)]] = Field(fail_fast=True)
+    documents: list[Annotated[str, BeforeValidator(_as_text), Also(dict[str, Any])]] = Field(fail_fast=True)
     top_n: int = Field(0, ge=0)
     return_documents: bool = False
 

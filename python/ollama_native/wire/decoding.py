@@ -6,10 +6,10 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import from_json
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, TypeAdapter, ValidationError, model_validator
+from pydantic_core import CoreSchema, core_schema, from_json
 
 from ollama_native import limits
 from ollama_native.errors import InvalidRequestError
@@ -49,6 +49,23 @@ class Body(BaseModel):
             first = invalid.errors(include_url=False, include_input=False)[0]
             reason = "Input should be an object" if first["type"] == "model_type" else first["msg"]
             raise InvalidRequestError(f"{_name(first['loc'])}: {reason[0].lower()}{reason[1:]}") from None
+
+
+class Also:
+    """Tells `/openapi.json` what a field takes beside its own type, or in place of `Any`. It checks nothing."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        own, other = handler(schema), handler(core_schema.union_schema([TypeAdapter(self._kind).core_schema]))
+        return {"anyOf": [own, other]} if own else other
+
+
+Texts = Annotated[Any, Also(str | list[str])]
+TextOrObject = Annotated[Any, Also(str | dict[str, Any])]
+Number = Annotated[Any, Also(float)]
+"""These three are judged later, with a better message than a union would give."""
 
 
 def as_object(data: object) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.wire.bodies import MessageBody
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Also, Body, items
 
 
 class NamedBody(Body):
@@ -52,7 +52,7 @@ class CreateBody(JobBody):
     system: str = ""
     without: list[Literal["system", "template"]] = items()
     """What not to inherit. An empty `system` or `template` cannot say that: to Ollama it is the same as none."""
-    license: Annotated[list[str], BeforeValidator(_as_list)] = items()
+    license: Annotated[list[str], BeforeValidator(_as_list), Also(str)] = items()
     parameters: dict[str, Any] = Field(default_factory=dict)
     messages: list[MessageBody] = items()
     renderer: str = ""

@@ -9,7 +9,7 @@ from pydantic import Field
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
 from ollama_native.server.turns import by_type, combined, image_part, listed, paragraphs
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Also, Body, items
 from ollama_native.wire.images import image_bytes
 
 SIGNATURE = "plain:"
@@ -27,7 +27,10 @@ class _Block(Body):
 
 
 Blocks = Annotated[
-    list[Annotated[_Block, by_type(lambda: _KINDS, _Block)]], Field(fail_fast=True), listed("text", type="text")
+    list[Annotated[_Block, by_type(lambda: _KINDS, _Block)]],
+    Field(fail_fast=True),
+    listed("text", type="text"),
+    Also(str),
 ]
 
 

@@ -14,7 +14,7 @@ from ollama_native.server.fields import Role, Thinking, blank_is
 from ollama_native.server.openai.values import think_for
 from ollama_native.server.turns import combined, conversation, paragraphs
 from ollama_native.tools import check_tools, choice
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Body, Number, items
 
 # Anthropic runs these itself, and a client does without them. Each type ends with the date of its version.
 _HOSTED = ("web_search", "web_fetch", "code_execution", "tool_search_tool", "advisor")
@@ -161,9 +161,9 @@ class MessagesBody(CountBody):
     stream: bool = False
     stop_sequences: list[str] = items()
     # `options.check` judges these.
-    temperature: Any = None
-    top_p: Any = None
-    top_k: Any = None
+    temperature: Number = None
+    top_p: Number = None
+    top_k: Number = None
 
     def request(self, warnings: list[str]) -> Request:
         request = super().request(warnings)

@@ -15,7 +15,7 @@ from ollama_native.server.service import Service
 from ollama_native.tools import check_choice, check_tools
 from ollama_native.wire.bodies import alternatives
 from ollama_native.wire.calls import Call
-from ollama_native.wire.decoding import items
+from ollama_native.wire.decoding import TextOrObject, items
 from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Json
 
@@ -32,10 +32,10 @@ class ChatCompletionBody(GenerationBody):
     logprobs: bool | None = None
     top_logprobs: int = 0
     tools: list[dict[str, Any]] = items()
-    tool_choice: Any = None
+    tool_choice: TextOrObject = None
     parallel_tool_calls: bool = True
     functions: list[dict[str, Any]] = items()
-    function_call: Any = None
+    function_call: TextOrObject = None
 
     def calls(self) -> list[Call]:
         tools, tool_choice = self._functions() if self.functions else self._tools()

@@ -4,7 +4,6 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 from pydantic import Field
 
@@ -16,6 +15,7 @@ from ollama_native.server.openai.choices import Choices, Reply, finish_reason
 from ollama_native.server.openai.generation import MOST_CHOICES, ChoiceCount, GenerationBody
 from ollama_native.server.service import Service
 from ollama_native.wire.calls import Call
+from ollama_native.wire.decoding import Texts
 from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Json, logprob_json
 
@@ -26,7 +26,7 @@ async def completions(service: Service, body: bytes) -> Json | Stream:
 
 
 class CompletionBody(GenerationBody):
-    prompt: Any = ""
+    prompt: Texts = ""
     suffix: str = ""
     echo: bool = False
     best_of: ChoiceCount = 1

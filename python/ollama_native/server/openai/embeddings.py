@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -13,7 +13,7 @@ from ollama_native.server.endpoint import Stream, read
 from ollama_native.server.service import Service
 from ollama_native.wire.bodies import EmbedBody
 from ollama_native.wire.calls import Call
-from ollama_native.wire.decoding import Body
+from ollama_native.wire.decoding import Body, Texts
 from ollama_native.wire.lists import listed
 from ollama_native.wire.replies import Format, Json, only
 
@@ -25,7 +25,7 @@ async def embeddings(service: Service, body: bytes) -> Json | Stream:
 
 class EmbeddingsBody(Body):
     model: str = Field(min_length=1)
-    input: Any = ""
+    input: Texts = ""
     dimensions: int = Field(0, ge=0)
     encoding_format: Literal["float", "base64", ""] = "float"
 

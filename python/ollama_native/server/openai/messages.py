@@ -9,7 +9,7 @@ from ollama_native.request import Message, ToolCall
 from ollama_native.server.fields import plain_role
 from ollama_native.server.openai.values import image_for, tool_call
 from ollama_native.server.turns import image_part, in_order
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Also, Body, TextOrObject, items
 
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _THINKING_PARTS = ("thinking", "reasoning")
@@ -36,7 +36,7 @@ class _Part(Body):
     refusal: str | None = None
     thinking: str = ""
     reasoning: str = ""
-    image_url: Annotated[str, BeforeValidator(_as_url)] = ""
+    image_url: Annotated[str, BeforeValidator(_as_url), Also(dict[str, Any])] = ""
 
     def check(self, field: str) -> None:
         if self.type not in ("image_url", *_TEXT_PARTS, *_THINKING_PARTS, *_FOREIGN_PARTS):
@@ -52,7 +52,7 @@ class _Part(Body):
 
 class _Function(Body):
     name: str
-    arguments: Any = ""
+    arguments: TextOrObject = ""
 
     def translate(self, call_id: str, field: str) -> ToolCall:
         if not isinstance(self.arguments, str | dict):
@@ -68,7 +68,7 @@ class _ToolCall(Body):
 
 class MessageBody(Body):
     role: Annotated[str, BeforeValidator(plain_role)]
-    content: Annotated[list[_Part], BeforeValidator(_as_parts)] = items()
+    content: Annotated[list[_Part], BeforeValidator(_as_parts), Also(str)] = items()
     refusal: str = ""
     reasoning: str = ""
     reasoning_content: str = ""

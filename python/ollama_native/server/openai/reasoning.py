@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from ollama_native.request import Think
 from ollama_native.server.fields import Budget, Thinking
 from ollama_native.server.openai.values import think_for
-from ollama_native.wire.decoding import Body
+from ollama_native.wire.decoding import Also, Body
 
 
 class _Reasoning(Body):
@@ -33,7 +33,7 @@ class _TemplateArguments(Body):
 class ReasoningFields(Body):
     reasoning_effort: str = ""
     reasoning: _Reasoning = Field(default_factory=_Reasoning)
-    thinking: Annotated[Thinking | None, BeforeValidator(_as_thinking)] = None
+    thinking: Annotated[Thinking | None, BeforeValidator(_as_thinking), Also(bool | str)] = None
     chat_template_kwargs: _TemplateArguments = Field(default_factory=_TemplateArguments)
 
     def _thinking(self) -> dict[str, Any]:

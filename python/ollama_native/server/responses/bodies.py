@@ -14,7 +14,7 @@ from ollama_native.server.responses.tools import Tool, Toolbox
 from ollama_native.server.turns import conversation
 from ollama_native.tools import check_tools
 from ollama_native.wire.bodies import alternatives
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Body, Number, TextOrObject, items
 from ollama_native.wire.replies import Json
 
 _WAYS_OUT = {
@@ -56,7 +56,7 @@ class ResponseBody(Body):
     instructions: str | None = None
     input: Items = items()
     tools: list[Tool] = items()
-    tool_choice: Annotated[Any, BeforeValidator(plain_choice)] = "auto"
+    tool_choice: Annotated[TextOrObject, BeforeValidator(plain_choice)] = "auto"
     parallel_tool_calls: bool = True
     reasoning: _Reasoning | None = None
     text: _Text = Field(default_factory=_Text)
@@ -66,10 +66,10 @@ class ResponseBody(Body):
     top_logprobs: int = 0
     stream: bool = False
     # `options.check` judges these.
-    temperature: Any = DEFAULT_SAMPLING
-    top_p: Any = DEFAULT_SAMPLING
-    presence_penalty: Any = None
-    frequency_penalty: Any = None
+    temperature: Number = DEFAULT_SAMPLING
+    top_p: Number = DEFAULT_SAMPLING
+    presence_penalty: Number = None
+    frequency_penalty: Number = None
     # These are only echoed. The first limits hosted tools.
     max_tool_calls: int | None = None
     metadata: Any = Field(default_factory=dict)

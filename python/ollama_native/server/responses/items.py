@@ -11,7 +11,7 @@ from ollama_native.server.fields import Role
 from ollama_native.server.openai.values import image_for, tool_call
 from ollama_native.server.responses.tools import CUSTOM_INPUT, Tool, qualified
 from ollama_native.server.turns import by_type, combined, image_part, listed, paragraphs
-from ollama_native.wire.decoding import Body, items
+from ollama_native.wire.decoding import Also, Body, items
 
 STATELESS = "this server keeps no responses, so send the whole conversation in input, with store set to false"
 
@@ -35,7 +35,7 @@ class _Part(Body):
         raise InvalidRequestError(f'{field}: unknown content type: "{self.type:.60}"; send input_text or input_image')
 
 
-_Parts = Annotated[list[_Part], Field(fail_fast=True), listed("text", type="input_text")]
+_Parts = Annotated[list[_Part], Field(fail_fast=True), listed("text", type="input_text"), Also(str)]
 
 
 def _joined(role: str, parts: list[_Part], field: str) -> Message:
@@ -121,5 +121,8 @@ _KINDS: dict[str, type[_Item]] = {
 }
 
 Items = Annotated[
-    list[Annotated[_Item, by_type(lambda: _KINDS, _Item)]], Field(fail_fast=True), listed("content", role="user")
+    list[Annotated[_Item, by_type(lambda: _KINDS, _Item)]],
+    Field(fail_fast=True),
+    listed("content", role="user"),
+    Also(str),
 ]

@@ -2,6 +2,8 @@
 
 import json
 
+from prometheus_client.parser import text_string_to_metric_families
+
 _EXCUSES = {501: "does not support", 502: "if it has no TLS, add --insecure"}
 """As in Ollama, a model that writes text is "not implemented" as an embedding model. The mock registry has no TLS."""
 _PLAIN = ("Ollama is running", "404 page not found", "405 method not allowed")
@@ -23,6 +25,8 @@ def check(asked, response):
         _check_lines(asked.path, response.text, said)
     elif kind == "text/event-stream":
         _check_events(asked.path, response.text, said)
+    elif asked.path == "/metrics":
+        assert list(text_string_to_metric_families(response.text)), said
     elif response.content:
         assert kind == "application/json", said
         assert not _strict(response.text).get("error"), said
@@ -37,7 +41,7 @@ def _strict(text):
 
 def _message(path, body):
     match path.split("/"), body:
-        case ["", "api", *_], {"error": str(message)}:
+        case ["", "api" | "health" | "ready", *_], {"error": str(message)}:
             return message
         case ["", "v1", "messages", *_], {"type": "error", "error": {"type": str(), "message": str(message)}}:
             return message

@@ -48,7 +48,7 @@ def checking():
         registry = stack.enter_context(running(MockRegistry()))
         registry.redirects = False
         registry.add("library/published:latest", model=tiny.file("text"))
-        _write_store(folder / "first")
+        write_store(folder / "first")
         shutil.copytree(folder / "first", folder / "store")
         settings = {"OLLAMA_MODELS": str(folder / "store"), "OLLAMA_MAX_LOADED_MODELS": "8", **fenced(folder, registry)}
         server = stack.enter_context(_Server(_SERVE_IF_FENCED, **settings))
@@ -106,7 +106,7 @@ def _check(server, registry, folder, case):
     return str(statuses[0])
 
 
-def _write_store(root):
+def write_store(root):
     def layer(media_type, data):
         made = media.Layer(media_type, digest_of(data), len(data))
         (root / "blobs" / made.file_name).write_bytes(data)
