@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.fuzz.targets.routes.serving import write_store
 from tests.server.running import Server
 
 
@@ -11,6 +12,14 @@ from tests.server.running import Server
 def server():
     with Server() as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def tiny_models(tmp_path_factory):
+    """The settings of a server whose store has "text", "thinker", "embedder", "ranker" and other tiny models."""
+    root = tmp_path_factory.mktemp("store")
+    write_store(root)
+    return {"OLLAMA_MODELS": str(root), "OLLAMA_MAX_LOADED_MODELS": "8"}
 
 
 @pytest.fixture

@@ -58,6 +58,13 @@ class Server:
         """The same, so far."""
         return "".join(self._log.copy())
 
+    def refuses_connections(self):
+        try:
+            socket.create_connection(("127.0.0.1", self.port), PATIENCE_S).close()
+        except ConnectionError:
+            return True
+        return False
+
     def workers(self):
         return psutil.Process(self.process.pid).children()
 

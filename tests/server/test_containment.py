@@ -92,14 +92,6 @@ def test_a_frozen_worker_fails_its_stream_and_the_queued_are_served(start_server
     assert len(resident(server)) == len(server.workers()) == 1
 
 
-def refuses_connections(server):
-    try:
-        socket.create_connection(("127.0.0.1", server.port), PATIENCE_S).close()
-    except ConnectionError:
-        return True
-    return False
-
-
 def test_sigterm_lets_running_and_queued_requests_finish_and_takes_no_more(start_server):
     server = start_server(OLLAMA_NUM_PARALLEL="1", OLLAMA_NATIVE_DRAIN_TIMEOUT="-1")
     with server.send("/api/generate", **ENDLESS) as running, reply(running) as stream:
@@ -108,7 +100,7 @@ def test_sigterm_lets_running_and_queued_requests_finish_and_takes_no_more(start
         (worker,) = server.workers()
         for process in (server.process, worker):  # as a service manager does
             process.send_signal(signal.SIGTERM)
-        wait_until(lambda: refuses_connections(server))
+        wait_until(server.refuses_connections)
         assert all("response" in json.loads(stream.readline()) for _ in range(32))
     with queued, reply(queued) as response:
         assert json.load(response)["response"] == " 13,"
@@ -126,7 +118,7 @@ def test_a_server_that_must_stop_ends_a_stream_with_an_error(start_server, drain
         (worker,) = server.workers()
         for number in signals:
             server.process.send_signal(number)
-            wait_until(lambda: refuses_connections(server))
+            wait_until(server.refuses_connections)
         assert json.loads(stream.readlines()[-1]).keys() == {"error"}
     assert (server.log(), server.process.returncode, has_ended(worker.pid)) == ("", 0, True)
 
