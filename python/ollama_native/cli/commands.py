@@ -294,6 +294,30 @@ def verify(
 
 
 @app.command()
+def batch(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="A JSON request on each line, or - for a pipe.")],
+    output: Annotated[
+        Path | None, typer.Argument(metavar="OUTPUT", help="Where the results go, if not to standard output.")
+    ] = None,
+    model: Annotated[
+        str,
+        typer.Option(
+            "--model", metavar="MODEL", help="For lines that name none.", autocompletion=completion.stored_names
+        ),
+    ] = "",
+    parallel: Annotated[int, typer.Option(metavar="N", min=1, max=512, help="Requests to send at once.")] = 32,
+) -> None:
+    """Answer a file of requests, in order.
+
+    A line is the body of /api/chat, /api/generate, /api/embed or /api/rerank, such as {"prompt": "Hello"}.
+    After an interruption, the same command carries on where OUTPUT ends.
+    """
+    from ollama_native.cli.batch.command import run_batch
+
+    run_batch(source, output, model, parallel)
+
+
+@app.command()
 def doctor() -> None:
     """Show what computes here, and why a GPU is not in use."""
     from ollama_native.cli.doctor import report

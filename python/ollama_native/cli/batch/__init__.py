@@ -1,0 +1,1 @@
+"""`batch`: a file of requests in, and a file of results out."""
