@@ -23,5 +23,14 @@ if(NOT MSVC)
     add_compile_options($<$<COMPILE_LANGUAGE:C>:-fexceptions>)
 endif()
 
+if(SKBUILD)
+    set(package_dir ollama_native)
+else()
+    # A preset's build takes the place of the one that pip installed in the same environment.
+    set(package_dir "${Python_SITEARCH}/ollama_native")
+endif()
+
+include(cmake/exports.cmake)
+include(cmake/find_gpu.cmake)
 add_subdirectory(vendor/ggml)
 add_subdirectory(csrc)

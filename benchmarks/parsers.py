@@ -129,7 +129,7 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=20, help="in seconds, for one reply through upstream's parser")
     parser.add_argument("--gguf", type=Path, help="any model, whose first and last token the templates get")
     arguments = parser.parse_args()
-    model = core.Model([arguments.gguf or models.fetch(models.SOURCES["135m"]).gguf], gpu_layers=0, dry_run=True)
+    model = core.Model([arguments.gguf or models.fetch(models.SOURCES["135m"]).gguf], dry_run=True)
     print(f"| Reader, in ms | Characters | {' | '.join(REPLIES)} |\n|---|{'--:|' * (len(REPLIES) + 1)}")
     for label, style, read in readers(model, arguments.rounds, arguments.limit):
         for size in arguments.sizes:

@@ -106,7 +106,7 @@ def test_a_checkpoint_of_published_size_converts_to_files_that_llama_cpp_accepts
     assert core.Context(outline, n_ctx=512, n_batch=512, n_seq=1, n_outputs=1, threads=1).memory()
     if tower:
         path = write_hollow(tmp_path / "tower.gguf", next(tower.chunks), tower.size)
-        assert core.measure_projector(path, outline).most_rows > 0
+        assert core.measure_projector(path).most_rows > 0
 
 
 def trained(repository, auto_class, store):

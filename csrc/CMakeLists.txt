@@ -16,6 +16,7 @@ add_library(kernels OBJECT
     kernels/ggml_encoder.cpp
     kernels/ggml_experts.cpp
     kernels/ggml_floats.cpp
+    kernels/ggml_functions.cpp
     kernels/ggml_fusion.cpp
     kernels/ggml_products.cpp
     kernels/ggml_rotation.cpp
@@ -39,10 +40,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT MSVC)
         set_source_files_properties(kernels/avxvnni.cpp PROPERTIES COMPILE_OPTIONS "${avx2};-mavxvnni")
     endif()
 endif()
-target_sources(ggml-cpu PRIVATE $<TARGET_OBJECTS:kernels>)
+target_compile_definitions(kernels PRIVATE GGML_SHARED)
+foreach(variant IN LISTS cpu_backends)
+    target_sources(${variant} PRIVATE $<TARGET_OBJECTS:kernels>)
+endforeach()
 
 pybind11_add_module(_core NO_EXTRAS
     bindings/module.cpp
+    bindings/backends.cpp
     bindings/cells.cpp
     bindings/chat.cpp
     bindings/context.cpp
@@ -58,18 +63,10 @@ target_include_directories(_core PRIVATE .)
 target_include_directories(_core SYSTEM PRIVATE "${upstream}/src" "${upstream}/ggml/src" "${upstream}/ggml/src/ggml-cpu")
 target_link_libraries(_core PRIVATE llama llama-common mtmd)
 
-# Only the module's entry point is exported, so another copy of ggml in the process cannot be mixed with ours.
-if(APPLE)
-    target_link_options(_core PRIVATE -Wl,-exported_symbol,_PyInit__core -Wl,-dead_strip)
-elseif(UNIX)
-    target_link_options(_core PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
-endif()
-
+export_only(_core PyInit__core)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "${own_folder}")
+install(TARGETS _core LIBRARY DESTINATION "${package_dir}" COMPONENT python)
 if(SKBUILD)
-    install(TARGETS _core LIBRARY DESTINATION ollama_native COMPONENT python)
     file(GLOB licence "${pybind11_DIR}/../../../../pybind11-*.dist-info/licenses/LICENSE")
     install(FILES ${licence} DESTINATION "${SKBUILD_METADATA_DIR}/licenses/pybind11" COMPONENT python)
-else()
-    # A preset's build takes the place of the module that pip installed in the same environment.
-    install(TARGETS _core LIBRARY DESTINATION "${Python_SITEARCH}/ollama_native")
 endif()

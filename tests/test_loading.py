@@ -109,7 +109,7 @@ def test_one_variable_chooses_the_kernels(text_gguf, setting):
 
 
 def test_our_kernels_hold_the_weights_once(text_gguf):
-    outline = core.Model([str(text_gguf)], gpu_layers=0, dry_run=True)
+    outline = core.Model([str(text_gguf)], dry_run=True)
     weights, _, _ = core.Context(outline, n_ctx=8, n_batch=8, n_seq=1, threads=1).memory()["CPU"]
     assert weights == pytest.approx(text_gguf.stat().st_size, rel=0.02)
 

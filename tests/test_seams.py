@@ -58,7 +58,7 @@ def load(name, folder):
     path = folder / "zeros.gguf"
     path.write_bytes(b"".join(write(encoded | {key: encode(value) for key, value in values.items()}, tensors).chunks))
     normalize = Normalizer(metadata)
-    model = core.Model([path], gpu_layers=0, flags=normalize.overrides)
+    model = core.Model([path], flags=normalize.overrides)
     return Tokenizer(model, normalize, []), core.Tokenizer(model), normalize
 
 

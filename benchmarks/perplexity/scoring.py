@@ -30,7 +30,7 @@ def score_apart(gguf: Path, windows: int, kernel_set: str) -> list[float]:
 
 def score(gguf: Path, windows: int) -> list[float]:
     kernels()  # Refuses a set that this CPU lacks, which would otherwise run as upstream's.
-    model = core.Model([gguf], gpu_layers=0)
+    model = core.Model([gguf])
     tokens = core.Tokenizer(model).encode("\n\n".join(corpus.paragraphs()), add_special=False, parse_special=False)
     if len(tokens) < windows * WINDOW_TOKENS:
         raise RaceError(f"the text fills {len(tokens) // WINDOW_TOKENS} windows, not {windows}; ask for fewer")

@@ -18,6 +18,7 @@ using WithoutGil = py::call_guard<ReleasedGil>;
 template <class T>
 using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
+void bind_backends(py::module_& module);
 void bind_chat(py::module_& module);
 void bind_context(py::module_& module);
 void bind_kernels(py::module_& module);

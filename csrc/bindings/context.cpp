@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <variant>
 
+#include "backends.h"
 #include "bindings.h"
 #include "guard.h"
 #include "llama-ext.h"
@@ -50,7 +51,7 @@ Threads::Threads(int count) : count(count), process_id(getpid()) {
 Threads::~Threads() {
     // A forked child has none of the pool's threads, and would wait for ever to join them.
     if (pool && getpid() == process_id) {
-        ggml_threadpool_free(pool);
+        cpu().free_threads(pool);
     }
 }
 
@@ -91,6 +92,7 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
     params.abort_callback_data = &interrupted_;
 
     Guard guard;
+    const GraphsFor graphs(model_->gpus().empty());
     context_.reset(llama_init_from_model(model_->get(), params));
     if (!context_) {
         throw_logged("the context could not be created");
@@ -112,7 +114,7 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
         // milliseconds, which covers the gap between two steps, and then sleep.
         ggml_threadpool_params pool = ggml_threadpool_params_default(threads_->count);
         pool.poll = 1;
-        threads_->pool = ggml_threadpool_new(&pool);
+        threads_->pool = cpu().new_threads(&pool);
     }
     llama_attach_threadpool(context_.get(), threads_->pool, threads_->pool);
 }
@@ -192,6 +194,7 @@ bool Context::process(const Batch& batch) {
         throw std::invalid_argument("encoder-decoder models are not supported");
     }
     std::scoped_lock lock(mutex_, threads_->mutex);
+    const GraphsFor graphs(model_->gpus().empty());
     clear_errors();
     has_logits_.clear();
     fill(batch);

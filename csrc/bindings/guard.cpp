@@ -78,12 +78,17 @@ void set_verbose(bool verbose) { g_verbose = verbose; }
 
 void clear_errors() { t_first_error.clear(); }
 
-void throw_logged(const std::string& otherwise) {
+std::string logged_error() {
     std::string text = t_first_error.substr(0, t_first_error.find_last_not_of("\n ") + 1);
     // A line starts with the name of the function that wrote it.
     if (const size_t colon = text.find(": "); colon != std::string::npos && text.find(' ') > colon) {
         text.erase(0, colon + 2);
     }
+    return text;
+}
+
+void throw_logged(const std::string& otherwise) {
+    const std::string text = logged_error();
     throw std::runtime_error(text.empty() ? otherwise : text);
 }
 

@@ -12,6 +12,8 @@ void set_verbose(bool verbose);
 
 // Forgets the errors that upstream has logged on this thread.
 void clear_errors();
+// The first of them, or nothing.
+std::string logged_error();
 // Throws std::runtime_error with the first of them, or with `otherwise` if there is none.
 [[noreturn]] void throw_logged(const std::string& otherwise);
 

@@ -3,12 +3,11 @@
 #include <cstring>
 #include <optional>
 
+#include "backends.h"
 #include "bindings.h"
 #include "ggml-cpp.h"
-#include "ggml-cpu.h"
 #include "guard.h"
-#include "kernels/ggml_buffer.h"
-#include "kernels/ggml_weights.h"
+#include "kernels/division.h"
 
 namespace ollama_native {
 namespace {
@@ -16,7 +15,7 @@ namespace {
 using kernels::KernelSet;
 
 const KernelSet* set_named(const std::string& name) {
-    for (const KernelSet* const* set = kernels::supported(); *set; ++set) {
+    for (const KernelSet* const* set = cpu().supported(); *set; ++set) {
         if (name == (*set)->name) {
             return *set;
         }
@@ -29,7 +28,7 @@ const KernelSet* set_named(const std::string& name) {
 
 std::vector<std::string> supported_names() {
     std::vector<std::string> names;
-    for (const KernelSet* const* set = kernels::supported(); *set; ++set) {
+    for (const KernelSet* const* set = cpu().supported(); *set; ++set) {
         names.emplace_back((*set)->name);
     }
     return names;
@@ -89,7 +88,7 @@ class Node {
         if (!experts) {
             require(ggml_is_matrix(w), "weights of three dimensions need experts");
             node->finish(ggml_mul_mat(node->context_.get(), w, x));
-            kernels::pin(node->out_, set_named(set_name));
+            cpu().pin(node->out_, set_named(set_name));
             return node;
         }
         ggml_tensor* ids = node->indexes(*experts, -1, w->ne[2]);
@@ -140,7 +139,7 @@ class Node {
             ggml_flash_attn_ext_add_sinks(out, node->tensor(GGML_TYPE_F32, *sinks));
         }
         node->finish(out);
-        kernels::pin(out, set_named(set_name));
+        cpu().pin(out, set_named(set_name));
         return node;
     }
 
@@ -160,7 +159,7 @@ class Node {
                                          by_halves ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL, 4096, base,
                                          1 / yarn_factor, yarn_factor > 1, 1, 32, 1);
         node->finish(out);
-        kernels::pin(out, set_named(set_name));
+        cpu().pin(out, set_named(set_name));
         return node;
     }
 
@@ -170,12 +169,12 @@ class Node {
             // Polling costs each idle thread milliseconds. It is for a benchmark, which runs a node more than once.
             ggml_threadpool_params params = ggml_threadpool_params_default(threads_);
             params.poll = polls_ = pool_ != nullptr;
-            pool_.reset(ggml_threadpool_new(&params));
+            pool_.reset(cpu().new_threads(&params));
         }
-        ggml_cplan plan = ggml_graph_plan(graph_, threads_, pool_.get());
+        ggml_cplan plan = cpu().plan(graph_, threads_, pool_.get());
         scratch_.resize(plan.work_size);
         plan.work_data = scratch_.data();
-        ggml_graph_compute(graph_, &plan);
+        cpu().compute(graph_, &plan);
     }
 
     Array<float> result() const {
@@ -228,14 +227,14 @@ class Node {
         ggml_tensor* made = ggml_new_tensor_3d(context_.get(), type, width, bytes.shape(dimensions - 2),
                                                dimensions == 3 ? bytes.shape(0) : 1);
         ggml_set_name(made, name.c_str());
-        const bool packs = kernels::supported()[0] && kernels::matmul_for(*kernels::supported()[0], made);
+        const bool packs = cpu().packs(made);
         require(packs || type == GGML_TYPE_F32 || type == GGML_TYPE_F16 || type == GGML_TYPE_BF16,
                 "we have no kernel for this type and width");
         allocate(made, !packs ? ggml_backend_cpu_buffer_type()
-                       : set  ? ollama_native_buffer_type()
+                       : set  ? cpu().buffer_type()
                               : upstream_buffer_type(made));
         if (packs && set) {
-            kernels::pin(made, set);
+            cpu().pin(made, set);
         }
         ggml_backend_tensor_set(made, bytes.data(), 0, ggml_nbytes(made));
         return made;
@@ -244,16 +243,15 @@ class Node {
     ggml_backend_buffer_type_t upstream_buffer_type(ggml_tensor* weights) {
         ggml_context* context = context_.get();
         ggml_tensor* input = ggml_new_tensor_2d(context, GGML_TYPE_F32, weights->ne[0], 512);
-        const ggml_backend_reg_t cpu = ggml_backend_cpu_reg();
-        const ggml_backend_dev_t device = ggml_backend_reg_dev_get(cpu, 0);
-        const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
-            ggml_backend_reg_get_proc_address(cpu, "ggml_backend_dev_get_extra_bufts"));
+        const ggml_backend_dev_t device = ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+        const auto extra_types = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(ggml_backend_reg_get_proc_address(
+            ggml_backend_dev_backend_reg(device), "ggml_backend_dev_get_extra_bufts"));
         for (auto* type = extra_types(device); *type && ggml_is_matrix(weights); ++type) {
             const ggml_backend_buffer_ptr empty(ggml_backend_buft_alloc_buffer(*type, 0));
             weights->buffer = empty.get();
             const bool takes = ggml_backend_dev_supports_op(device, ggml_mul_mat(context, weights, input));
             weights->buffer = nullptr;
-            if (takes && *type != ollama_native_buffer_type()) {
+            if (takes && *type != cpu().buffer_type()) {
                 return *type;
             }
         }
@@ -270,7 +268,7 @@ class Node {
 
     ggml_context_ptr context_;
     int threads_;
-    std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool_{nullptr, ggml_threadpool_free};
+    std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool*)> pool_{nullptr, cpu().free_threads};
     bool polls_ = false;
     std::vector<ggml_backend_buffer_ptr> buffers_;
     std::vector<uint8_t> scratch_;
@@ -283,7 +281,7 @@ class Node {
 void bind_kernels(py::module_& module) {
     module.def("kernel_sets", supported_names, "The sets of our kernels that this CPU can run, fastest first.");
     module.def(
-        "active_kernels", [] { return std::string(kernels::active() ? kernels::active()->name : "off"); },
+        "active_kernels", [] { return std::string(cpu().active() ? cpu().active()->name : "off"); },
         "The set that models use, or 'off'.");
     module.def("product_tasks", product_tasks, "panels"_a, "groups"_a, "threads"_a,
                "The size of each task of a product, as its panels of rows times its groups of tokens.");

@@ -1,5 +1,6 @@
 #include "media.h"
 
+#include "backends.h"
 #include "bindings.h"
 #include "guard.h"
 #include "llama-ext.h"
@@ -20,11 +21,12 @@ namespace {
 constexpr int64_t kMostPixels = 1 << 26;
 constexpr double kLongestTurnS = 1e6;
 
-mtmd_context_params parameters(const Model& model, const ProjectorSettings& settings) {
+mtmd_context_params parameters(const ProjectorSettings& settings) {
+    cpu();  // Throws without a back end, on which upstream would abort.
     check_range("threads", settings.threads, 1, GGML_MAX_N_THREADS);
     mtmd_context_params params = mtmd_context_params_default();
-    params.use_gpu = llama_model_n_devices(model.get()) > 0;
-    params.device = params.use_gpu ? llama_model_get_device(model.get(), 0) : nullptr;
+    params.use_gpu = settings.gpu.has_value();
+    params.device = settings.gpu ? gpu_named(*settings.gpu) : nullptr;
     params.print_timings = false;
     params.n_threads = settings.threads;
     params.image_min_tokens = settings.least_rows;
@@ -44,13 +46,12 @@ struct ProjectorNeeds {
     bool both_ways;
 };
 
-ProjectorNeeds measure_projector(const std::filesystem::path& path, const Model& model,
-                                 const ProjectorSettings& settings) {
+ProjectorNeeds measure_projector(const std::filesystem::path& path, const ProjectorSettings& settings) {
     // Upstream swaps its logger while it measures.
     static std::mutex mutex;
     std::lock_guard lock(mutex);
     Guard guard;
-    const mtmd_memory_usage usage = mtmd_get_memory_usage(path.u8string().c_str(), parameters(model, settings));
+    const mtmd_memory_usage usage = mtmd_get_memory_usage(path.u8string().c_str(), parameters(settings));
     if (usage.image_max_tokens <= 0) {
         throw_logged("it has no encoder for images");
     }
@@ -79,13 +80,17 @@ std::vector<std::string> projector_inputs(const std::filesystem::path& path) {
 
 Projector::Projector(const std::filesystem::path& path, std::shared_ptr<Model> model, const ProjectorSettings& settings)
     : model_(std::move(model)), process_id_(getpid()) {
-    mtmd_context_params params = parameters(*model_, settings);
+    mtmd_context_params params = parameters(settings);
     params.cb_eval = Encoding::on_node;
     params.cb_eval_user_data = this;
     Guard guard;
     context_.reset(mtmd_init_from_file(path.u8string().c_str(), model_->get(), params));
     if (!context_ || !mtmd_support_vision(context_.get())) {
         throw_logged("it has no encoder for images");
+    }
+    // Upstream goes on without its compute buffers, and would fail at each image.
+    if (const std::string error = logged_error(); error.find("allocat") != std::string::npos) {
+        throw std::runtime_error(error);
     }
 }
 
@@ -221,12 +226,12 @@ void bind_media(py::module_& module) {
         .def_readonly("both_ways", &ProjectorNeeds::both_ways);
     module.def(
         "measure_projector",
-        [](const std::filesystem::path& path, const Model& model, int least_rows, int most_rows,
-           std::optional<bool> flash_attention) {
-            return measure_projector(path, model, {1, least_rows, most_rows, flash_attention});
+        [](const std::filesystem::path& path, int least_rows, int most_rows, std::optional<bool> flash_attention,
+           std::optional<std::string> gpu) {
+            return measure_projector(path, {1, least_rows, most_rows, flash_attention, gpu});
         },
-        "path"_a, "model"_a, py::kw_only(), "least_rows"_a = -1, "most_rows"_a = -1, "flash_attention"_a = py::none(),
-        WithoutGil(), "What a `Projector` with these arguments would take. No weight is read.");
+        "path"_a, py::kw_only(), "least_rows"_a = -1, "most_rows"_a = -1, "flash_attention"_a = py::none(),
+        "gpu"_a = py::none(), WithoutGil(), "What a `Projector` with these arguments would take. No weight is read.");
 
     py::class_<Tile, std::shared_ptr<Tile>>(module, "Tile", "An image, or one tile of it, as the encoder takes it.")
         .def_property_readonly("rows", &Tile::rows, "Each fills a cell of the cache.")
@@ -245,15 +250,16 @@ void bind_media(py::module_& module) {
             return Array<float>({static_cast<size_t>(self.tile.rows()), self.width()}, self.values.data());
         });
 
-    py::class_<Projector, std::shared_ptr<Projector>>(module, "Projector",
-                                                      "The image encoder of a model, on the first of its devices.")
+    py::class_<Projector, std::shared_ptr<Projector>>(
+        module, "Projector", "The image encoder of a model, on the CPU or on the `gpu` of that name.")
         .def(py::init([](const std::filesystem::path& path, std::shared_ptr<Model> model, int threads, int least_rows,
-                         int most_rows, std::optional<bool> flash_attention) {
-                 return make_without_gil<Projector>(path, std::move(model),
-                                                    ProjectorSettings{threads, least_rows, most_rows, flash_attention});
+                         int most_rows, std::optional<bool> flash_attention, std::optional<std::string> gpu) {
+                 return make_without_gil<Projector>(
+                     path, std::move(model), ProjectorSettings{threads, least_rows, most_rows, flash_attention, gpu});
              }),
              "path"_a, "model"_a.none(false), py::kw_only(), "threads"_a, "least_rows"_a = -1, "most_rows"_a = -1,
-             "flash_attention"_a = py::none(), "A model that resizes images gives each so many rows, if they are set.")
+             "flash_attention"_a = py::none(), "gpu"_a = py::none(),
+             "A model that resizes images gives each so many rows, if they are set.")
         .def(
             "lay_out",
             [](const Projector& self, int64_t width, int64_t height, std::optional<py::bytes> rgb) {

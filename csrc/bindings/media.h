@@ -19,6 +19,7 @@ struct ProjectorSettings {
     int threads = 1;
     int least_rows = -1, most_rows = -1;  // of an image, for a model that resizes; -1 for its own bounds
     std::optional<bool> flash_attention;
+    std::optional<std::string> gpu;  // unset for the CPU
 };
 
 // An image, or one tile of it, as the encoder takes it.

@@ -1,5 +1,6 @@
 #include "model.h"
 
+#include "backends.h"
 #include "bindings.h"
 #include "ggml-cpp.h"
 #include "guard.h"
@@ -12,34 +13,15 @@ llama_model* llama_model_load_from_table(gguf_context* table, std::vector<std::s
 namespace ollama_native {
 namespace {
 
-struct Device {
-    std::string name;
-    std::string description;
-    bool is_gpu;
-    size_t free_bytes, total_bytes;
-};
+constexpr int kMostLayers = 1 << 16;
 
-Device describe(ggml_backend_dev_t device) {
-    ggml_backend_dev_props props;
-    ggml_backend_dev_get_props(device, &props);
-    const bool is_gpu = props.type == GGML_BACKEND_DEVICE_TYPE_GPU || props.type == GGML_BACKEND_DEVICE_TYPE_IGPU;
-    return {props.name, props.description, is_gpu, props.memory_free, props.memory_total};
-}
-
-std::vector<Device> devices() {
-    std::vector<Device> all;
-    for (size_t i = 0; i < ggml_backend_dev_count(); ++i) {
-        all.push_back(describe(ggml_backend_dev_get(i)));
+// Matches the experts' weights in the first `layers` layers, but not the shared ones, which every token uses.
+std::string experts_of(int layers) {
+    std::string numbers = "0";
+    for (int layer = 1; layer < layers; ++layer) {
+        numbers += "|" + std::to_string(layer);
     }
-    return all;
-}
-
-std::vector<Device> devices_of(const Model& model) {
-    std::vector<Device> used;
-    for (int i = 0; i < llama_model_n_devices(model.get()); ++i) {
-        used.push_back(describe(llama_model_get_device(model.get(), i)));
-    }
-    return used;
+    return "^blk\\.(" + numbers + ")\\.ffn_(up|down|gate|gate_up)_(ch)?exps";
 }
 
 std::vector<std::string> architectures() {
@@ -88,27 +70,43 @@ gguf_context_ptr checked(const Table& table, const std::vector<std::filesystem::
 
 }  // namespace
 
-Model::Model(const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap, bool dry_run,
+Model::Model(const std::vector<std::filesystem::path>& paths, const Placement& placement, bool use_mmap, bool dry_run,
              const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters,
              const std::optional<Table>& table)
     : dry_run_(dry_run) {
     if (paths.empty()) {
         throw std::invalid_argument("a model needs at least one file");
     }
-    check_range("main_gpu", main_gpu, -1, INT32_MAX);
+    cpu();  // Throws without a back end, for which upstream would search the current folder.
+    check_range("the number of GPUs", placement.gpus.size(), 0, llama_max_devices());
+    check_range("cpu_experts", placement.cpu_experts, 0, 1024);
     llama_model_params params = llama_model_default_params();
-    params.n_gpu_layers = gpu_layers;
-    if (main_gpu >= 0 && gpu_layers != 0 && llama_supports_gpu_offload()) {
-        params.split_mode = LLAMA_SPLIT_MODE_NONE;
-        params.main_gpu = main_gpu;
+    std::vector<ggml_backend_dev_t> devices;
+    std::vector<float> shares(llama_max_devices());
+    params.n_gpu_layers = 0;
+    for (const auto& [name, layers] : placement.gpus) {
+        check_range("a GPU's number of layers", layers, 1, kMostLayers);
+        if (std::find(gpus_.begin(), gpus_.end(), name) != gpus_.end()) {
+            throw std::invalid_argument(name + " is named twice");
+        }
+        shares[devices.size()] = layers;
+        devices.push_back(gpu_named(name));
+        gpus_.push_back(name);
+        params.n_gpu_layers += layers;
+    }
+    devices.push_back(nullptr);
+    params.devices = devices.data();
+    params.tensor_split = shares.data();
+    // Upstream would keep what stays on the CPU where a GPU can copy it from, and so not in our layout.
+    params.no_host = true;
+    params.use_extra_bufts = placement.packs;
+    if (placement.cpu_experts > 0 && !gpus_.empty()) {
+        experts_pattern_ = experts_of(placement.cpu_experts);
+        buffer_overrides_ = {{experts_pattern_.c_str(), ggml_backend_cpu_buffer_type()}, {nullptr, nullptr}};
+        params.tensor_buft_overrides = buffer_overrides_.data();
     }
     params.no_alloc = dry_run;
     params.load_mode = use_mmap && !dry_run ? LLAMA_LOAD_MODE_AUTO : LLAMA_LOAD_MODE_NONE;
-    // With a GPU in the list, upstream would keep the weights where it can copy them to it, and not in our layout.
-    ggml_backend_dev_t no_devices[] = {nullptr};
-    if (gpu_layers == 0) {
-        params.devices = no_devices;
-    }
     // The list ends with an empty key.
     std::vector<llama_model_kv_override> overrides(flags.size() + 1);
     auto* next = overrides.data();
@@ -147,13 +145,6 @@ void Model::check_tokens(const std::vector<llama_token>& tokens) const {
 }
 
 void bind_model(py::module_& module) {
-    py::class_<Device>(module, "Device", "Something that ggml can compute on.")
-        .def_readonly("name", &Device::name)
-        .def_readonly("description", &Device::description)
-        .def_readonly("is_gpu", &Device::is_gpu)
-        .def_readonly("free_bytes", &Device::free_bytes)
-        .def_readonly("total_bytes", &Device::total_bytes);
-    module.def("devices", devices, WithoutGil());
     module.def("architectures", architectures, "The values of `general.architecture` that can be loaded.");
 
     py::class_<Table>(module, "Table", "What a `Model` reads instead of its files' own headers.")
@@ -165,13 +156,19 @@ void bind_model(py::module_& module) {
 
     py::class_<Model, std::shared_ptr<Model>>(module, "Model",
                                               "The weights and vocabulary of a GGUF file, or of its parts in order.")
-        .def(py::init([](const std::vector<std::filesystem::path>& paths, int gpu_layers, int main_gpu, bool use_mmap,
-                         bool dry_run, const std::map<std::string, bool>& flags,
-                         const std::vector<std::filesystem::path>& adapters, const std::optional<Table>& table) {
-                 return make_without_gil<Model>(paths, gpu_layers, main_gpu, use_mmap, dry_run, flags, adapters, table);
+        .def(py::init([](const std::vector<std::filesystem::path>& paths, std::vector<std::pair<std::string, int>> gpus,
+                         int cpu_experts, bool packs, bool use_mmap, bool dry_run,
+                         const std::map<std::string, bool>& flags, const std::vector<std::filesystem::path>& adapters,
+                         const std::optional<Table>& table) {
+                 return make_without_gil<Model>(paths, Placement{std::move(gpus), cpu_experts, packs}, use_mmap,
+                                                dry_run, flags, adapters, table);
              }),
-             "paths"_a, py::kw_only(), "gpu_layers"_a = -1, "main_gpu"_a = -1, "use_mmap"_a = true, "dry_run"_a = false,
-             "flags"_a = py::dict(), "adapters"_a = py::list(), "table"_a = py::none(),
+             "paths"_a, py::kw_only(), "gpus"_a = py::list(), "cpu_experts"_a = 0, "packs"_a = true,
+             "use_mmap"_a = true, "dry_run"_a = false, "flags"_a = py::dict(), "adapters"_a = py::list(),
+             "table"_a = py::none(),
+             "`gpus` has each one's name and number of layers. They get the last layers, of which the output is one. "
+             "The experts of the first `cpu_experts` layers stay on the CPU. Without `packs`, the CPU reads its "
+             "weights as the file has them.\n\n"
              "With `dry_run` no weight is read, and its contexts can only report `memory()`. "
              "`flags` replace boolean metadata. The LoRA `adapters` apply to all its contexts; a dry run ignores them.")
         .def_property_readonly("n_vocab", &Model::n_vocab)
@@ -180,7 +177,14 @@ void bind_model(py::module_& module) {
         .def_property_readonly("is_recurrent", &Model::is_recurrent)
         .def_property_readonly("has_encoder", [](const Model& self) { return llama_model_has_encoder(self.get()); })
         .def_property_readonly("is_diffusion", [](const Model& self) { return llama_model_is_diffusion(self.get()); })
-        .def("gpus", devices_of, WithoutGil(), "The GPUs that it was loaded onto.");
+        .def_property_readonly(
+            "n_layer",
+            [](const Model& self) {
+                return llama_model_n_layer(self.get()) + llama_model_n_layer_nextn(self.get()) + 1;
+            },
+            "How many there are to place, with the output.")
+        .def_property_readonly("n_expert", [](const Model& self) { return llama_model_n_expert(self.get()); })
+        .def_property_readonly("gpus", &Model::gpus, "The names of the GPUs that it was loaded onto.");
 }
 
 }  // namespace ollama_native

@@ -1,6 +1,5 @@
 #include "bindings.h"
 #include "guard.h"
-#include "llama.h"
 
 PYBIND11_MODULE(_core, module) {
     using namespace ollama_native;
@@ -8,8 +7,8 @@ PYBIND11_MODULE(_core, module) {
         "llama.cpp and our kernels. Internal to ollama-native.\n\n"
         "A wrong argument raises ValueError, and a failure inside llama.cpp RuntimeError.";
     install_guards();
-    llama_backend_init();
     module.def("set_verbose", set_verbose, "verbose"_a, "Send llama.cpp's log to stderr, or stop doing so.");
+    bind_backends(module);
     bind_model(module);
     bind_tokenizer(module);
     bind_media(module);

@@ -203,15 +203,3 @@ void ollama_native_order_graph(ggml_cgraph* graph) { ollama_native::kernels::gat
 int ollama_native_run_nodes(const ggml_compute_params* params, const ggml_cgraph* graph, int index) {
     return ollama_native::kernels::run_fused(*params, graph, index);
 }
-
-bool ollama_native_attends_to_one_list() {
-    static const bool answer = [] {
-        for (size_t index = 0; index < ggml_backend_dev_count(); ++index) {
-            if (ggml_backend_dev_type(ggml_backend_dev_get(index)) != GGML_BACKEND_DEVICE_TYPE_CPU) {
-                return false;
-            }
-        }
-        return ollama_native::kernels::active() != nullptr;
-    }();
-    return answer;
-}

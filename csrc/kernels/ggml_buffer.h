@@ -10,8 +10,6 @@ struct ggml_compute_params;
 ggml_backend_buffer_type_t ollama_native_buffer_type();
 void ollama_native_order_graph(ggml_cgraph* graph);
 extern "C" int ollama_native_run_nodes(const ggml_compute_params* params, const ggml_cgraph* graph, int index);
-bool ollama_native_attends_to_one_list();
-ggml_backend_buffer_t ollama_native_allocate_encoder(ggml_context* context, ggml_backend_buffer_type_t type);
 
 namespace ollama_native::kernels {
 
@@ -21,6 +19,9 @@ void pin(ggml_tensor* tensor, const KernelSet* set);
 
 // The set that is pinned to a node, or else the active one.
 const KernelSet* set_for(const ggml_tensor* node);
+
+// Gives memory to the weights of an image encoder: ours to its matrices, and of `type` to the rest.
+ggml_backend_buffer_t allocate_encoder(ggml_context* context, ggml_backend_buffer_type_t type);
 
 // Null if the tensor is not one of our weights.
 const KernelSet* packed_for(const ggml_tensor* weights);

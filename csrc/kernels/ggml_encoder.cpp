@@ -6,8 +6,7 @@
 #include "ggml_buffer.h"
 #include "ggml_weights.h"
 
-ggml_backend_buffer_t ollama_native_allocate_encoder(ggml_context* context, ggml_backend_buffer_type_t type) {
-    using namespace ollama_native::kernels;
+ggml_backend_buffer_t ollama_native::kernels::allocate_encoder(ggml_context* context, ggml_backend_buffer_type_t type) {
     const bool packs = active() && type == ggml_backend_cpu_buffer_type();
     std::vector<ggml_tensor*> packed, others;
     for (ggml_tensor* each = ggml_get_first_tensor(context); each; each = ggml_get_next_tensor(context, each)) {

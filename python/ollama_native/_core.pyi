@@ -9,11 +9,41 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'TemplateMemoryError', 'TemplateStepsError', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Backend', 'Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'TemplateMemoryError', 'TemplateStepsError', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'load_backend', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+class Backend:
+    """
+    A library that computes on one kind of device.
+    """
+    @property
+    def complaint(self) -> str:
+        """
+        The first error that it logged as it looked for them.
+        """
+    @property
+    def devices(self) -> int:
+        """
+        How many it found.
+        """
+    @property
+    def features(self) -> dict[str, str]:
+        """
+        What it was compiled with.
+        """
+    @property
+    def name(self) -> str:
+        ...
 class Device:
     """
     Something that ggml can compute on.
     """
+    @property
+    def backend(self) -> str:
+        ...
+    @property
+    def bus_id(self) -> str:
+        """
+        The same under each back end that drives it. Empty if unknown.
+        """
     @property
     def description(self) -> str:
         ...
@@ -23,6 +53,11 @@ class Device:
     @property
     def is_gpu(self) -> bool:
         ...
+    @property
+    def is_integrated(self) -> bool:
+        """
+        Whether it is a GPU that uses the CPU's memory.
+        """
     @property
     def name(self) -> str:
         ...
@@ -41,13 +76,16 @@ class Model:
     """
     The weights and vocabulary of a GGUF file, or of its parts in order.
     """
-    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpu_layers: typing.SupportsInt | typing.SupportsIndex = -1, main_gpu: typing.SupportsInt | typing.SupportsIndex = -1, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}, adapters: collections.abc.Sequence[os.PathLike | str | bytes] = [], table: Table | None = None) -> None:
+    def __init__(self, paths: collections.abc.Sequence[os.PathLike | str | bytes], *, gpus: collections.abc.Sequence[tuple[str, typing.SupportsInt | typing.SupportsIndex]] = [], cpu_experts: typing.SupportsInt | typing.SupportsIndex = 0, packs: bool = True, use_mmap: bool = True, dry_run: bool = False, flags: collections.abc.Mapping[str, bool] = {}, adapters: collections.abc.Sequence[os.PathLike | str | bytes] = [], table: Table | None = None) -> None:
         """
+        `gpus` has each one's name and number of layers. They get the last layers, of which the output is one. The experts of the first `cpu_experts` layers stay on the CPU. Without `packs`, the CPU reads its weights as the file has them.
+        
         With `dry_run` no weight is read, and its contexts can only report `memory()`. `flags` replace boolean metadata. The LoRA `adapters` apply to all its contexts; a dry run ignores them.
         """
-    def gpus(self) -> list[Device]:
+    @property
+    def gpus(self) -> list[str]:
         """
-        The GPUs that it was loaded onto.
+        The names of the GPUs that it was loaded onto.
         """
     @property
     def has_encoder(self) -> bool:
@@ -64,6 +102,14 @@ class Model:
     @property
     def n_embd(self) -> int:
         ...
+    @property
+    def n_expert(self) -> int:
+        ...
+    @property
+    def n_layer(self) -> int:
+        """
+        How many there are to place, with the output.
+        """
     @property
     def n_vocab(self) -> int:
         ...
@@ -145,9 +191,9 @@ class Rows:
         ...
 class Projector:
     """
-    The image encoder of a model, on the first of its devices.
+    The image encoder of a model, on the CPU or on the `gpu` of that name.
     """
-    def __init__(self, path: os.PathLike | str | bytes, model: Model, *, threads: typing.SupportsInt | typing.SupportsIndex, least_rows: typing.SupportsInt | typing.SupportsIndex = -1, most_rows: typing.SupportsInt | typing.SupportsIndex = -1, flash_attention: bool | None = None) -> None:
+    def __init__(self, path: os.PathLike | str | bytes, model: Model, *, threads: typing.SupportsInt | typing.SupportsIndex, least_rows: typing.SupportsInt | typing.SupportsIndex = -1, most_rows: typing.SupportsInt | typing.SupportsIndex = -1, flash_attention: bool | None = None, gpu: str | None = None) -> None:
         """
         A model that resizes images gives each so many rows, if they are set.
         """
@@ -448,12 +494,18 @@ def dequantize(type_number: typing.SupportsInt | typing.SupportsIndex, data: byt
     The values of blocks of a quantised ggml type.
     """
 def devices() -> list[Device]:
-    ...
+    """
+    Those of all back ends, with the memory that is free now.
+    """
 def kernel_sets() -> list[str]:
     """
     The sets of our kernels that this CPU can run, fastest first.
     """
-def measure_projector(path: os.PathLike | str | bytes, model: Model, *, least_rows: typing.SupportsInt | typing.SupportsIndex = -1, most_rows: typing.SupportsInt | typing.SupportsIndex = -1, flash_attention: bool | None = None) -> ProjectorNeeds:
+def load_backend(path: os.PathLike | str | bytes) -> Backend:
+    """
+    Nothing else may use the module meanwhile.
+    """
+def measure_projector(path: os.PathLike | str | bytes, *, least_rows: typing.SupportsInt | typing.SupportsIndex = -1, most_rows: typing.SupportsInt | typing.SupportsIndex = -1, flash_attention: bool | None = None, gpu: str | None = None) -> ProjectorNeeds:
     """
     What a `Projector` with these arguments would take. No weight is read.
     """

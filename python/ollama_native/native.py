@@ -1,6 +1,8 @@
 """Loads the compiled module. Import `core` from here, so that it is set up first."""
 
+import logging
 import os
+from functools import cache
 
 from ollama_native import settings
 from ollama_native.errors import InvalidRequestError
@@ -9,10 +11,13 @@ from ollama_native.errors import InvalidRequestError
 os.environ.setdefault("GGML_NO_BACKTRACE", "1")
 
 import ollama_native._core as core
+from ollama_native import backends
 
-__all__ = ["core", "kernels"]
+__all__ = ["BACKENDS", "core", "kernels", "warn_of_unusable_gpus"]
 
 core.set_verbose(settings.debug())
+# All at once, since ggml's list of devices must not grow while another thread reads it.
+BACKENDS = backends.load()
 
 
 def kernels() -> str:
@@ -23,3 +28,11 @@ def kernels() -> str:
         choices = " or ".join([*core.kernel_sets(), "off"])
         raise InvalidRequestError(f'OLLAMA_NATIVE_KERNELS is "{wanted}"; on this CPU it can be {choices}')
     return active
+
+
+@cache
+def warn_of_unusable_gpus() -> None:
+    """Says, once, why an install that has GPU back ends computes on the CPU."""
+    gpus = BACKENDS[1:]
+    if not any(gpu.devices for gpu in gpus) and (problems := [gpu.problem for gpu in gpus if not gpu.is_turned_off]):
+        logging.getLogger(__package__).warning("running on the CPU: %s", ". ".join(problems))

@@ -39,9 +39,7 @@ def test_losses_are_the_log_probabilities_that_generation_reports(text_gguf):
     with Model(text_gguf, num_ctx=256) as model:
         reply = model.generate(COUNT, raw=True, temperature=0, num_predict=6, top_logprobs=0)
         tokens = model.tokenize(COUNT + reply.text)
-    context = core.Context(
-        core.Model([text_gguf], gpu_layers=0), n_ctx=256, n_batch=256, n_outputs=256, n_seq=1, threads=1
-    )
+    context = core.Context(core.Model([text_gguf]), n_ctx=256, n_batch=256, n_outputs=256, n_seq=1, threads=1)
     losses = scoring.losses(context, tokens)
     assert len(losses) == len(tokens) - 1
     assert losses[-6:] == pytest.approx([-entry.logprob for entry in reply.logprobs], abs=0.02)

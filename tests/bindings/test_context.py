@@ -163,7 +163,7 @@ def test_a_context_keeps_its_model_alive(text_gguf):
 def test_python_runs_while_a_batch_does(model):
     context = core.Context(model, n_ctx=4096, n_batch=4096, n_seq=1, threads=1)
     batch, calling = batch_of((0, [7] * 4096, 0)), threading.Event()
-    if model.gpus():
+    if model.gpus:
         pytest.skip("only the CPU can be interrupted")
     # The other thread could not interrupt if this one held the GIL.
     threading.Thread(target=lambda: (calling.wait(), context.interrupt())).start()

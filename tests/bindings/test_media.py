@@ -37,7 +37,7 @@ def test_turns_change_nothing_and_an_abandoned_encoding_frees_the_projector(proj
 
 
 def test_a_dry_run_knows_the_rows_of_a_tile(gemma, projector):
-    needs = core.measure_projector(tiny.converted("gemma3").projectors[0], gemma)
+    needs = core.measure_projector(tiny.converted("gemma3").projectors[0])
     assert (needs.most_rows, needs.both_ways) == (tile_of(projector, None).rows, True)
 
 
@@ -70,7 +70,7 @@ def test_rows_go_alone_within_their_bounds_to_their_own_model(projector, context
 @pytest.mark.skipif(not core.kernel_sets(), reason="upstream's attention depends on the layout anyway")
 def test_rows_of_one_position_are_summed_in_their_own_order_wherever_they_lie():
     spec = tiny.converted("qwen3_vl")
-    model = core.Model(spec.weights, gpu_layers=0)
+    model = core.Model(spec.weights)
     projector = core.Projector(spec.projectors[0], model, threads=1)
     rows = core.Encoding(projector, tile := tile_of(projector)).advance(1000)
 
@@ -90,6 +90,6 @@ def test_rows_of_one_position_are_summed_in_their_own_order_wherever_they_lie():
 
 def test_buffers_are_measured_for_the_largest_image():
     spec = tiny.converted("qwen3_vl")
-    model = core.Model(spec.weights, gpu_layers=0)
-    smaller, larger = (core.measure_projector(spec.projectors[0], model, most_rows=rows) for rows in (4000, 8000))
+    model = core.Model(spec.weights)
+    smaller, larger = (core.measure_projector(spec.projectors[0], most_rows=rows) for rows in (4000, 8000))
     assert larger.bytes["CPU"] > 1.8 * smaller.bytes["CPU"]

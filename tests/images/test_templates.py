@@ -36,7 +36,7 @@ CHATS = {
 
 @pytest.fixture(scope="module")
 def vocabulary(smolvlm):
-    return core.Model(list(smolvlm.weights), gpu_layers=0, dry_run=True)
+    return core.Model(list(smolvlm.weights), dry_run=True)
 
 
 @pytest.fixture(scope="module", params=PLACEHOLDERS)

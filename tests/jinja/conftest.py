@@ -9,7 +9,7 @@ from tests.jinja.vendors import Vendor
 @pytest.fixture(scope="session")
 def vocabulary(text_gguf):
     """A template takes only its first and last token from the model."""
-    return core.Model([text_gguf], gpu_layers=0, dry_run=True)
+    return core.Model([text_gguf], dry_run=True)
 
 
 @pytest.fixture(scope="session")

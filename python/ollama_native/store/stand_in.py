@@ -40,7 +40,7 @@ def for_model(header: Header) -> str | None:
     from ollama_native.native import core
 
     try:
-        jinja = budgeted(core.Model([header.path], gpu_layers=0, dry_run=True), source)
+        jinja = budgeted(core.Model([header.path], dry_run=True), source)
     except (RuntimeError, ValueError):
         return None
 

@@ -180,12 +180,12 @@ def _loadable_tower(converter: UpstreamConverter, model: Path, tower: Path | Non
 
     fault = "llama.cpp cannot load what its converter made of it"
     try:
-        outline = core.Model([model], gpu_layers=0, dry_run=True)
+        core.Model([model], dry_run=True)
     except (RuntimeError, ValueError) as error:
         raise converter.checkpoint.error(f"{fault}: {error}") from None
     try:
         if tower:
-            core.measure_projector(tower, outline)
+            core.measure_projector(tower)
     except (RuntimeError, ValueError) as error:
         converter.leave_out_tower(f"{fault}: {error}")
         return None
