@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ollama_native import settings
-from ollama_native.errors import ModelFileError
-from ollama_native.estimate import Estimate, MakeRoom
+from ollama_native.errors import ModelFileError, NotEnoughMemoryError
+from ollama_native.estimate import CPU, Claims, Estimate, MakeRoom
 from ollama_native.jinja import JinjaTemplate
-from ollama_native.native import core, kernels
+from ollama_native.native import core, kernels, warn_of_unusable_gpus
 from ollama_native.options import LoadOptions
-from ollama_native.planning.dry_run import DryRun, dry_run
+from ollama_native.planning.dry_run import DryRun, Planner
 from ollama_native.planning.shape import Shape
 from ollama_native.planning.source import Source, explained
 from ollama_native.printable import harmless
@@ -49,10 +49,25 @@ class Loaded:
 def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.check) -> Loaded:
     source = Source(spec, options)
     kernel_set = kernels()
-    prompt_cache = _prompt_cache(source, options)
-    run = dry_run(source, options)
-    make_room(run.estimate)
-    run.estimate.log_omissions()
+    if options.num_gpu != 0:
+        warn_of_unusable_gpus()
+    prompt_cache = _prompt_cache(source)
+    planner = Planner(source, options)
+    others: Claims | None = ()
+    while True:
+        run = planner.plan(others or ())
+        if (others := make_room(run.estimate)) is not None:
+            continue
+        run.estimate.log_omissions()
+        try:
+            return _load(source, run, kernel_set, prompt_cache)
+        except NotEnoughMemoryError as error:
+            if not planner.back_off(run, str(error)):
+                raise
+
+
+def _load(source: Source, run: DryRun, kernel_set: str, prompt_cache: "PromptCache | None") -> Loaded:
+    spec = source.spec
     model, context = source.load(run.plan)
     draft = run.draft[0].load(run.draft[1], context.threads) if run.draft else None
     projector, blindness = _projector(spec, model, run)
@@ -67,12 +82,12 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
         metadata=source.metadata,
         tokenizer=tokenizer,
         jinja=JinjaTemplate.of(model, source.metadata),
-        backend=_describe(model, kernel_set, run.plan.layouts),
+        backend=_describe(run, kernel_set),
         checkpoint_bytes=run.plan.checkpoint_bytes,
         draft=draft,
         size_bytes=run.estimate.size_bytes,
         vram_bytes=run.estimate.vram_bytes,
-        saved_prompts=prompt_cache.blocks(model, context, run.plan) if prompt_cache else None,
+        saved_prompts=prompt_cache.blocks(model, context, run) if prompt_cache else None,
         projector=projector,
         blindness=blindness,
         image_cache_bytes=run.projector.cache_bytes if run.projector else 0,
@@ -87,20 +102,23 @@ def _projector(spec: ModelSpec, model: core.Model, run: DryRun) -> tuple[core.Pr
         return None, str(error)
 
 
-def _prompt_cache(source: Source, options: LoadOptions) -> "PromptCache | None":
+def _prompt_cache(source: Source) -> "PromptCache | None":
     if not (most_bytes := settings.prompt_cache_bytes()):
         return None
     # It imports the store, which would slow every load.
     from ollama_native.planning.prompt_cache import PromptCache
 
-    return PromptCache(source, options, most_bytes)
+    return PromptCache(source, most_bytes)
 
 
-def _describe(model: core.Model, kernel_set: str, layouts: dict[str, int]) -> str:
-    if gpus := model.gpus():
-        return ", ".join(f"{gpu.name} ({gpu.description})" for gpu in gpus)
+def _describe(run: DryRun, kernel_set: str) -> str:
+    plan = run.plan
     if kernel_set == "off":
-        return "CPU, llama.cpp's kernels"
-    if 2 * layouts.get(OUR_LAYOUT, 0) > sum(layouts.values()):
-        return f"CPU, ollama-native {kernel_set} kernels"
-    return f"CPU, llama.cpp's matrix kernels and our {kernel_set} attention"
+        kernels = "llama.cpp's kernels"
+    elif 2 * plan.layouts.get(OUR_LAYOUT, 0) > plan.needs[CPU].weights:
+        kernels = f"ollama-native {kernel_set} kernels"
+    else:
+        kernels = f"llama.cpp's matrix kernels and our {kernel_set} attention"
+    if not plan.placement.gpus:
+        return f"CPU, {kernels}"
+    return f"{run.split}, {kernels}" if plan.placement.has_cpu_weights else run.split

@@ -5,21 +5,29 @@ from dataclasses import replace
 from ollama_native.errors import InvalidRequestError
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
+from ollama_native.planning.placement import Placement, all_on
 from ollama_native.planning.shape import Shape
 from ollama_native.planning.source import Plan, Source
+from ollama_native.request import ModelSpec
 
 MOST_PADDING_TOKENS = 512
 """Models of one family pad their vocabularies to different sizes, and give some of the spare tokens different names."""
 
 
-def plan_draft(target: Source, outline: core.Model, shape: Shape, options: LoadOptions) -> tuple[Source, Plan] | None:
-    """Raises `InvalidRequestError` or `ModelFileError` for a draft model that cannot be used."""
-    if target.spec.draft is None:
-        return None
-    draft = Source(target.spec.draft, options)
-    draft_outline = draft.outline()
-    _check(draft, draft_outline, target, outline, "draft_model" if options.draft_model else "DRAFT")
-    return draft, draft.measure(draft_outline, replace(shape, outputs=shape.sequences))
+class Draft:
+    """A draft model is small, and so lies on one device."""
+
+    def __init__(self, spec: ModelSpec, target: Source, outline: core.Model, options: LoadOptions) -> None:
+        """`outline` is the target's. Raises `InvalidRequestError` or `ModelFileError` if it cannot be used."""
+        self.source = Source(spec, options)
+        self._placement = all_on(outline.gpus[-1]) if outline.gpus else Placement()
+        self._outline = self.source.outline(self._placement)
+        _check(self.source, self._outline, target, outline, "draft_model" if options.draft_model else "DRAFT")
+
+    def plan(self, shape: Shape, gpu: str | None) -> Plan:
+        if (placement := all_on(gpu) if gpu else Placement()) != self._placement:
+            self._placement, self._outline = placement, self.source.outline(placement)
+        return self.source.measure(self._outline, placement, replace(shape, outputs=shape.sequences))
 
 
 def _check(draft: Source, outline: core.Model, target: Source, target_outline: core.Model, setting: str) -> None:

@@ -18,6 +18,7 @@ PIXEL_BYTES = 120_000_000
 @dataclass(frozen=True)
 class ProjectorPlan:
     path: Path
+    gpu: str | None
     bounds: dict[str, int]
     """On the rows of an image, where the model's own do not suit the window."""
     same_batch_rows: int
@@ -30,30 +31,36 @@ class ProjectorPlan:
 
     def load(self, spec: ModelSpec, model: core.Model, shape: Shape) -> core.Projector:
         with explained(_projector_of(spec), "its weights and buffers"):
-            flash = shape.flash_attention
-            return core.Projector(self.path, model, threads=shape.threads, flash_attention=flash, **self.bounds)
+            flash, gpu = shape.flash_attention, self.gpu
+            return core.Projector(
+                self.path, model, threads=shape.threads, flash_attention=flash, gpu=gpu, **self.bounds
+            )
 
 
-def plan_projector(source: Source, outline: core.Model, shape: Shape) -> ProjectorPlan | None:
+def plan_projector(source: Source, shape: Shape, gpu: str | None) -> ProjectorPlan | None:
     """Raises `ModelFileError` for a projector that cannot be used."""
     if shape.embeds or not (path := projector_file(source.spec, source.headers)):
         return None
     with explained(_projector_of(source.spec)):
-        bounds, needs = _measure(path, outline, shape)
+        bounds, needs = _measure(path, shape)
+        sizes = needs.bytes
+        if gpu:
+            sizes = core.measure_projector(path, flash_attention=shape.flash_attention, gpu=gpu, **bounds).bytes
+            # Upstream measures its buffers by allocating them, and counts none where a full GPU refuses.
+            sizes[gpu] = max(sizes.get(gpu, 0), needs.bytes[CPU])
     cache_bytes, weights = settings.image_cache_bytes(), path.stat().st_size
-    largest = max(needs.bytes, key=needs.bytes.__getitem__)
-    by_device = {CPU: Need()} | {device: Need(working=size) for device, size in needs.bytes.items()}
+    by_device = {CPU: Need()} | {device: Need(working=size) for device, size in sizes.items()}
     # Upstream gives one sum for a device.
-    by_device[largest] += Need(weights=weights, working=-min(weights, needs.bytes[largest]))
+    by_device[gpu or CPU] += Need(weights=weights, working=-min(weights, sizes[gpu or CPU]))
     by_device[CPU] += Need(cache=cache_bytes, working=PIXEL_BYTES)
-    return ProjectorPlan(path, bounds, needs.most_rows * needs.both_ways, cache_bytes, by_device)
+    return ProjectorPlan(path, gpu, bounds, needs.most_rows * needs.both_ways, cache_bytes, by_device)
 
 
-def _measure(path: Path, outline: core.Model, shape: Shape) -> tuple[dict[str, int], core.ProjectorNeeds]:
+def _measure(path: Path, shape: Shape) -> tuple[dict[str, int], core.ProjectorNeeds]:
     """A model that resizes images gives one at most half of the window, to leave room for a question and a reply."""
 
     def within(**bounds: int) -> tuple[dict[str, int], core.ProjectorNeeds]:
-        return bounds, core.measure_projector(path, outline, flash_attention=shape.flash_attention, **bounds)
+        return bounds, core.measure_projector(path, flash_attention=shape.flash_attention, **bounds)
 
     half = shape.num_ctx // 2
     if (own := within())[1].most_rows <= half:

@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ollama_native import __version__, settings
+from ollama_native import __version__, backends, settings
 from ollama_native.engine.saved.blocks import BLOCK_TOKENS, Blocks
 from ollama_native.errors import ModelFileError
 from ollama_native.native import core, kernels
-from ollama_native.options import LoadOptions
-from ollama_native.planning.source import Plan, Source
+from ollama_native.planning.dry_run import DryRun
+from ollama_native.planning.source import Source
 from ollama_native.store.prompt_blocks import VERSION, BlockFolder
 from ollama_native.store.store import Store
 
@@ -20,21 +20,21 @@ log = logging.getLogger(__name__)
 
 
 class PromptCache:
-    def __init__(self, source: Source, options: LoadOptions, most_bytes: int) -> None:
+    def __init__(self, source: Source, most_bytes: int) -> None:
         """Make this before the load, or a file that is replaced meanwhile would lend its identity to the old values."""
         self._source = source
         self._disk = BlockFolder(settings.prompt_cache_dir() or Store().own / "prompts", most_bytes)
         self._facts = {
             "versions": [VERSION, __version__],
-            # It stands for the pin of llama.cpp, the patches, our kernels and the compiler's flags.
-            "module": _identities([core.__file__]),
+            # They stand for the pin of llama.cpp, the patches, our kernels and the compiler's flags.
+            "module": _identities([core.__file__, *sorted(backends.FOLDER.iterdir())]),
             "weights": _identities(source.spec.weights),
             "translation": source.table and source.table.digest(),
             "adapters": _identities(source.spec.adapters),
-            "placement": [options.num_gpu, options.main_gpu],
         }
 
-    def blocks(self, model: core.Model, context: core.Context, plan: Plan) -> Blocks | None:
+    def blocks(self, model: core.Model, context: core.Context, run: DryRun) -> Blocks | None:
+        plan = run.plan
         if plan.shape.embeds:
             return None
         if not (block_tokens := min(BLOCK_TOKENS, context.most_exported_cells)):
@@ -44,8 +44,11 @@ class PromptCache:
             "block_tokens": block_tokens,
             "cache_type": plan.shape.cache_type,
             "flash_attention": plan.shape.flash_attention,
-            "kernels": [kernels(), sorted(plan.layouts)],
-            "gpus": [gpu.description for gpu in model.gpus()],
+            "kernels": [kernels(), sorted(set(plan.layouts) - set(run.gpus))],
+            "gpus": [
+                (run.gpus[name].backend, run.gpus[name].description, count) for name, count in plan.placement.gpus
+            ],
+            "cpu_experts": plan.placement.cpu_experts,
             "long_rope": self._is_extended(context.n_ctx),
         }
         key = hashlib.sha256(json.dumps(facts).encode()).digest()

@@ -15,6 +15,7 @@ from ollama_native.formats.purpose import purpose
 from ollama_native.native import core
 from ollama_native.normalizer import Normalizer
 from ollama_native.options import LoadOptions
+from ollama_native.planning.placement import Placement
 from ollama_native.planning.shape import Shape
 from ollama_native.planning.table import Table
 from ollama_native.refusals import check_architecture
@@ -30,14 +31,13 @@ class Plan:
     """What a dry run found."""
 
     shape: Shape
+    placement: Placement
     needs: dict[str, Need]
     """By device."""
     checkpoint_bytes: int
     layouts: dict[str, int]
-
-    @property
-    def on_cpu(self) -> bool:
-        return set(self.needs) == {CPU}
+    is_mostly_packed: bool
+    """Whether most of the CPU's weights are rearranged for fast kernels."""
 
 
 class Source:
@@ -51,51 +51,58 @@ class Source:
         self.table = Table(view, self.headers) if view.is_translated else None
         self.embeds, self.ranks = purpose(self.metadata, view.tensors)
         self.normalizer = Normalizer(self.metadata)
-        layers = view.get("block_count")
-        self.all_layers_asked_for = options.num_gpu < 0 or (isinstance(layers, int) and options.num_gpu > layers)
+        self.tensor_bytes = {name: tensor.info.size for name, tensor in view.tensors.items()}
         self._attached_bytes = sum(map(_tensor_bytes, spec.adapters))
         self._use_mmap = options.use_mmap
-        self._read = partial(
+        self._model = partial(
             core.Model,
             self.table.paths if self.table else spec.weights,
-            gpu_layers=options.num_gpu,
-            main_gpu=options.main_gpu,
             flags=self.normalizer.overrides,
             adapters=spec.adapters,
             table=self.table.native if self.table else None,
         )
 
-    def outline(self) -> core.Model:
+    def outline(self, placement: Placement) -> core.Model:
         """The model without its weights."""
         with explained(self.spec):
-            outline = self._read(dry_run=True)
+            outline = self._read(placement, dry_run=True)
         if outline.is_diffusion or (outline.has_encoder and not self.embeds):
             raise ModelFileError(
                 f"{self.spec.name} is an encoder-decoder or diffusion model, and these are not supported"
             )
         return outline
 
-    def measure(self, outline: core.Model, shape: Shape) -> Plan:
+    def measure(self, outline: core.Model, placement: Placement, shape: Shape) -> Plan:
         with explained(self.spec):
             shape, trial = _try_shape(shape, outline)
             needs = {CPU: Need()} | {device: Need(*sizes) for device, sizes in trial.memory().items()}
             layouts = trial.weight_layouts()
+        is_mostly_packed = 2 * layouts.get("file", 0) < needs[CPU].weights
         # As much again as the cache, which has a state for each sequence.
         checkpoints = sum(need.cache for need in needs.values()) if outline.is_recurrent else 0
         needs[CPU] += Need(cache=checkpoints, working=_host_bytes(outline, shape))
         # A dry run reads no adapter. It goes where most of the weights are.
         needs[max(needs, key=lambda device: needs[device].weights)] += Need(weights=self._attached_bytes)
-        return Plan(shape, needs, checkpoints, layouts)
+        return Plan(shape, placement, needs, checkpoints, layouts, is_mostly_packed)
 
     def load(self, plan: Plan, threads: core.Threads | None = None) -> tuple[core.Model, core.Context]:
         # Fast CPU kernels keep a rearranged copy of their weights. Mapping the file as well would hold those twice.
-        mostly_copied = plan.on_cpu and 2 * plan.layouts.get("file", 0) < sum(plan.layouts.values())
         with explained(self.spec, "its weights"):
-            model = self._read(use_mmap=self._use_mmap and not mostly_copied)
+            model = self._read(plan.placement, use_mmap=self._use_mmap and not plan.is_mostly_packed)
         if self.table:
             self.table.check_current()
         with explained(self.spec, f"the cache and buffers for num_ctx {plan.shape.num_ctx}"):
             return model, plan.shape.create(model, threads)
+
+    def _read(self, placement: Placement, *, dry_run: bool = False, use_mmap: bool = False) -> core.Model:
+        # With every layer on a GPU, the CPU has only the token table, and that is better left mapped.
+        return self._model(
+            gpus=list(placement.gpus),
+            cpu_experts=placement.cpu_experts,
+            packs=placement.has_cpu_weights,
+            dry_run=dry_run,
+            use_mmap=use_mmap,
+        )
 
 
 @contextmanager
