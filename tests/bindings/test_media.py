@@ -90,6 +90,5 @@ def test_rows_of_one_position_are_summed_in_their_own_order_wherever_they_lie():
 
 def test_buffers_are_measured_for_the_largest_image():
     spec = tiny.converted("qwen3_vl")
-    model = core.Model(spec.weights)
     smaller, larger = (core.measure_projector(spec.projectors[0], most_rows=rows) for rows in (4000, 8000))
     assert larger.bytes["CPU"] > 1.8 * smaller.bytes["CPU"]

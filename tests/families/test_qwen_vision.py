@@ -43,7 +43,6 @@ def test_all_layers_may_have_windows_or_none(unwindowed, tmp_path):
 def test_windows_need_no_mask_over_all_pairs_of_patches(tmp_path):
     folder, rows = copied("qwen2_5_vl", tmp_path), 2048
     edit_json(folder / "preprocessor_config.json", max_pixels=rows * 28**2)
-    outline = core.Model(tiny.converted("qwen2_5_vl").weights, dry_run=True)
     needs = core.measure_projector(projector(folder)[0], flash_attention=True)
     assert needs.most_rows == rows
     assert sum(needs.bytes.values()) < (4 * rows) ** 2 * np.float16().nbytes
