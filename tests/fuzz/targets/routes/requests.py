@@ -123,7 +123,7 @@ BLOBS = "/api/blobs/{digest}"
 BODILESS = {
     **dict.fromkeys(["/", "/api/version", "/api/status", "/api/tags", "/api/ps", "/v1/models"], "GET"),
     **dict.fromkeys(["/v1/models/{name:ollama_model}", "/api/experimental/model-recommendations"], "GET"),
-    **dict.fromkeys(["/health", "/ready", "/metrics", "/openapi.json"], "GET"),
+    **dict.fromkeys(["/health", "/ready", "/metrics", "/openapi.json", "/ui", "/ui/{name:path}"], "GET"),
     **dict.fromkeys(["/api/me", "/api/signout", "/api/experimental/web_search", "/api/experimental/web_fetch"], "POST"),
     **{f"/v1/images/{name}": "POST" for name in ("generations", "edits", "variations")},
     "/api/user/keys/{key:path}": "DELETE",
