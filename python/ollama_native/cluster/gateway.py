@@ -4,7 +4,6 @@ import asyncio
 import ipaddress
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from ray import serve
@@ -27,26 +26,31 @@ class Gateway:
         service = RemoteService(pools, serve.get_replica_context().replica_id.unique_id)
         # Now, while every model has a replica.
         self._describing = asyncio.create_task(service.descriptions(timeout_s=None))
+        self._front = Front(service)
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return self._front
+
+
+class Front:
+    """Ray's proxy does the listening, so each connection tells whether its Host header needs checking."""
+
+    def __init__(self, service: RemoteService) -> None:
         self._local = create_app(service, check_host=True, replacing=ROUTES)
         self._public = create_app(service, check_host=False, replacing=ROUTES)
 
-    def __serve_build_asgi_app__(self) -> ASGIApp:
-        return partial(_answer, self._local, self._public)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+            return
 
+        async def send_without_id(message: Message) -> None:
+            """The proxy adds the same one."""
+            if message["type"] == "http.response.start":
+                message["headers"] = [header for header in message["headers"] if header[0] != b"x-request-id"]
+            await send(message)
 
-async def _answer(local: ASGIApp, public: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """Ray's proxy does the listening, so the connection tells whether the Host header needs checking."""
-    if scope["type"] == "websocket":
-        await send({"type": "websocket.close"})
-        return
-
-    async def send_without_id(message: Message) -> None:
-        """The proxy adds the same one."""
-        if message["type"] == "http.response.start":
-            message["headers"] = [header for header in message["headers"] if header[0] != b"x-request-id"]
-        await send(message)
-
-    await (local if _came_by_loopback(scope) else public)(scope, receive, send_without_id)
+        await (self._local if _came_by_loopback(scope) else self._public)(scope, receive, send_without_id)
 
 
 def _came_by_loopback(scope: Scope) -> bool:

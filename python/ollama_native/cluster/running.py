@@ -1,12 +1,13 @@
 """Deploys on a Ray cluster that is already up, and stays until it is told to stop."""
 
+import io
 import ipaddress
 import logging
 import re
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,20 +95,23 @@ def _serving(http: Mapping[str, Any]) -> Iterator[None]:
         serve.start(proxy_location="HeadOnly", http_options=dict(http))
         yield
     except (RuntimeError, RayError, RayServeException) as failure:
-        raise Error(_cause(str(failure))) from None
+        raise Error(_cause(failure)) from None
     finally:
         with suppress(RayError, RayServeException):
             if APPLICATION in serve.status().applications:
                 logs.announce("stopping; running requests may finish")
                 serve.delete(APPLICATION)
             if not serve.status().applications:
-                serve.shutdown()
+                with redirect_stderr(io.StringIO()):  # Ray reports the end of its own controller as a failure.
+                    serve.shutdown()
 
 
-def _cause(report: str) -> str:
-    """Ray reports a replica's error as its traceback."""
-    lines = re.findall(rf"Error: ({START_FAILED}.*)", report) or report.strip().splitlines()
-    return lines[-1] if lines else "Ray Serve could not start"
+def _cause(failure: Exception) -> str:
+    """Ray names only the deployment that failed. Its status has the replica's traceback."""
+    status = serve.status().applications.get(APPLICATION)
+    report = "\n".join(each.message for each in status.deployments.values()) if status else ""
+    ours: list[str] = re.findall(rf"Error: ({START_FAILED}.*)", report)
+    return ours[-1] if ours else f"Ray Serve could not start the application: {failure}\n{report}".strip()
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,0 +1,6 @@
+import os
+
+from benchmarks.cluster.nodes import ON_LOOPBACK
+
+# Before any test imports Ray.
+os.environ.update(ON_LOOPBACK)
