@@ -12,6 +12,7 @@ VENDORS = re.compile(r"(lib)?(nvcuda|cuda|cublas|amdhip|hipblas|rocblas|hsa-|vul
 names = [file.name for file in metadata.files("ollama-native") or ()]
 for library in {"cpu", os.environ.get("WHEEL_LIBRARY", "cpu")}:
     assert any(name.startswith(f"ollama-native-ggml-{library}") for name in names), f"no {library} back end"
+assert "main.js" in names, "no chat page"
 assert not (bundled := list(filter(VENDORS.match, names))), f"the wheel carries {bundled}"
 
 for isolate in (False, True):

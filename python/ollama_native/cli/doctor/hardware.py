@@ -39,7 +39,7 @@ def find(root: Path = Path("/"), system: str = sys.platform) -> Hardware:
 def cpu_name(root: Path = Path("/")) -> str:
     if named := re.search(r"^model name\s*: (.+)", _read(root / "proc/cpuinfo"), re.MULTILINE):
         return named[1]
-    named_by_mac = sys.platform == "darwin" and _run("sysctl", "-n", "machdep.cpu.brand_string")[1]
+    named_by_mac = _run("sysctl", "-n", "machdep.cpu.brand_string")[1] if sys.platform == "darwin" else ""
     return named_by_mac or platform.processor() or platform.machine()
 
 
@@ -97,8 +97,9 @@ def _joining(file: Path, in_container: bool) -> str:
     group = str(file.stat().st_gid)
     if in_container:
         return f"start the container with --group-add {group}"
-    with suppress(KeyError):
-        group = file.group()
+    if sys.platform != "win32":
+        with suppress(KeyError):
+            group = file.group()
     return f"run `sudo usermod -aG {group} $USER` and log in again"
 
 
