@@ -51,6 +51,7 @@ pybind11_add_module(_core NO_EXTRAS
     bindings/cells.cpp
     bindings/chat.cpp
     bindings/context.cpp
+    bindings/context_api.cpp
     bindings/gil.cpp
     bindings/guard.cpp
     bindings/kernels.cpp
@@ -58,6 +59,7 @@ pybind11_add_module(_core NO_EXTRAS
     bindings/model.cpp
     bindings/quantize.cpp
     bindings/sampler.cpp
+    bindings/threads.cpp
     bindings/tokenizer.cpp)
 target_include_directories(_core PRIVATE .)
 target_include_directories(_core SYSTEM PRIVATE "${upstream}/src" "${upstream}/ggml/src" "${upstream}/ggml/src/ggml-cpu")

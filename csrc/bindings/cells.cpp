@@ -59,7 +59,9 @@ llama_memory_t cells_of(llama_memory_t cache) {
 
 int64_t Context::most_exported_cells() const {
     const bool has_known_kind = cells_of(cache()) || dynamic_cast<llama_memory_recurrent*>(cache());
-    if (!has_known_kind || model_->dry_run() || n_seq_ >= static_cast<int64_t>(llama_max_parallel_sequences())) {
+    // The parts of a split cache exchange their cells only all at once.
+    if (!has_known_kind || split_ || model_->dry_run() ||
+        n_seq_ >= static_cast<int64_t>(llama_max_parallel_sequences())) {
         return 0;
     }
     const int64_t window = llama_model_n_swa(model_->get());
@@ -79,6 +81,7 @@ std::string Context::export_cells(llama_seq_id sequence, llama_pos start, llama_
     if (!cells) {
         return {};
     }
+    finish();
     Guard guard;
     const Scratch scratch(cells, n_seq_);
     llama_memory_seq_cp(cells, scratch.place_of(sequence), scratch.id(), start, stop);
@@ -103,6 +106,7 @@ bool Context::import_cells(llama_seq_id sequence, std::string_view state, llama_
     }
     const llama_pos start = llama_memory_seq_pos_max(cells, sequence) + 1;
     check_range("stop", stop, start + 1, n_ctx());
+    finish();
     Guard guard;
     const Scratch scratch(cells, n_seq_);
     StateReader reader(state);

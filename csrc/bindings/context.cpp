@@ -1,26 +1,18 @@
 #include "context.h"
 
 #include <algorithm>
-#include <variant>
 
 #include "backends.h"
-#include "bindings.h"
 #include "guard.h"
+#include "llama-context.h"
 #include "llama-ext.h"
-
-#ifdef _WIN32
-#include <process.h>
-#else
-#include <unistd.h>
-#endif
 
 namespace ollama_native {
 namespace {
 
-// Upstream counts cells in 32 bits and pads the count.
-constexpr int64_t kMostCells = 1 << 30;
-constexpr char kAlone[] = "the rows of an image need a batch of their own";
 constexpr llama_state_seq_flags kRecurrentPart = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
+// Waking a thread takes about as long as reading one row of logits, and more threads than these only wait for memory.
+constexpr size_t kRowsForEachThread = 2, kMostReadingThreads = 8;
 
 bool has_pooling(const Model& model) {
     char architecture[64] = "", pooling[8] = "0";
@@ -29,62 +21,60 @@ bool has_pooling(const Model& model) {
     return llama_model_meta_val_str(model.get(), key.c_str(), pooling, sizeof(pooling)) > 0 && pooling[0] != '0';
 }
 
-void apply(const AttentionSettings& attention, llama_context_params& params) {
+ggml_type cache_type_named(const std::string& name) {
     const ggml_type types[] = {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0};
-    const auto named = [&](ggml_type type) { return attention.cache_type == ggml_type_name(type); };
+    const auto named = [&](ggml_type type) { return name == ggml_type_name(type); };
     const ggml_type* type = std::find_if(std::begin(types), std::end(types), named);
     if (type == std::end(types)) {
-        throw std::invalid_argument("the cache type must be f16, q8_0 or q4_0, not " + attention.cache_type);
+        throw std::invalid_argument("the cache type must be f16, q8_0 or q4_0, not " + name);
     }
-    params.type_k = params.type_v = *type;
-    if (attention.flash) {
-        params.flash_attn_type = *attention.flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    return *type;
+}
+
+llama_context_params parameters(const Model& model, const ContextSettings& settings) {
+    check_range("n_ctx", settings.n_ctx, 1, kMostCells);
+    check_range("n_batch", settings.n_batch, 1, settings.n_ctx);
+    check_range("n_seq", settings.n_seq, 1, std::min<int64_t>(settings.n_batch, llama_max_parallel_sequences()));
+    check_range("n_outputs", settings.n_outputs, settings.n_seq, settings.n_batch);
+    if (settings.split && (settings.embeddings || settings.n_ctx % settings.n_seq != 0)) {
+        throw std::invalid_argument("a split cache is not for embeddings, and needs an n_ctx that n_seq divides");
     }
+
+    llama_context_params params = llama_context_default_params();
+    params.n_ctx = settings.n_ctx;
+    // Upstream never cuts a batch for its size, so a run that is alone in one of ours is computed together.
+    params.n_batch = params.n_ubatch = settings.n_batch;
+    params.n_seq_max = settings.n_seq;
+    params.n_outputs_max = settings.embeddings ? settings.n_batch : settings.n_outputs;
+    params.embeddings = settings.embeddings;
+    if (settings.embeddings && settings.ranks) {
+        params.pooling_type = LLAMA_POOLING_TYPE_RANK;
+    } else if (settings.embeddings && !has_pooling(model)) {
+        params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
+    }
+    params.type_k = params.type_v = cache_type_named(settings.cache_type);
+    if (const std::optional<bool> flash = settings.flash_attention) {
+        params.flash_attn_type = *flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    }
+    params.op_offload = settings.borrows_gpu;
+    params.kv_unified = !settings.split;
+    // With the patch that keeps their cells, this lets sliding-window models resume from any prefix.
+    params.swa_full = true;
+    params.no_perf = true;
+    return params;
 }
 
 }  // namespace
 
-Threads::Threads(int count) : count(count), process_id(getpid()) {
-    check_range("threads", count, 1, GGML_MAX_N_THREADS);
-}
-
-Threads::~Threads() {
-    // A forked child has none of the pool's threads, and would wait for ever to join them.
-    if (pool && getpid() == process_id) {
-        cpu().free_threads(pool);
-    }
-}
-
-Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
-                 std::shared_ptr<Threads> threads, bool embeddings, bool ranks, const AttentionSettings& attention)
+Context::Context(std::shared_ptr<Model> model, const ContextSettings& settings, std::shared_ptr<Threads> threads)
     : model_(std::move(model)),
-      n_seq_(n_seq),
-      n_outputs_(n_outputs),
-      embeddings_(embeddings),
+      n_seq_(settings.n_seq),
+      n_outputs_(settings.n_outputs),
+      embeddings_(settings.embeddings),
+      split_(settings.split),
       threads_(std::move(threads)) {
-    check_range("n_ctx", n_ctx, 1, kMostCells);
-    check_range("n_batch", n_batch, 1, n_ctx);
-    check_range("n_seq", n_seq, 1, std::min<int64_t>(n_batch, llama_max_parallel_sequences()));
-    check_range("n_outputs", n_outputs, n_seq, n_batch);
-
-    llama_context_params params = llama_context_default_params();
-    params.n_ctx = n_ctx;
-    // Upstream never splits a batch further, so what shares one of our batches is computed together.
-    params.n_batch = params.n_ubatch = n_batch;
-    params.n_seq_max = n_seq;
-    params.n_outputs_max = embeddings ? n_batch : n_outputs;
+    llama_context_params params = parameters(*model_, settings);
     params.n_threads = params.n_threads_batch = threads_->count;
-    params.embeddings = embeddings;
-    if (embeddings && ranks) {
-        params.pooling_type = LLAMA_POOLING_TYPE_RANK;
-    } else if (embeddings && !has_pooling(*model_)) {
-        params.pooling_type = LLAMA_POOLING_TYPE_MEAN;
-    }
-    apply(attention, params);
-    params.kv_unified = true;
-    // With the patch that keeps their cells, this lets sliding-window models resume from any prefix.
-    params.swa_full = true;
-    params.no_perf = true;
     params.abort_callback = [](void* flag) {
         computed_nodes_.fetch_add(1, std::memory_order_relaxed);
         return static_cast<std::atomic<bool>*>(flag)->load();
@@ -108,20 +98,12 @@ Context::Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, i
         }
     }
     batch_.reset(llama_batch_ext_init(context_.get()));
-    std::lock_guard lock(threads_->mutex);
-    if (!threads_->pool) {
-        // Without a pool, ggml starts its threads anew for every graph. At this level they spin for a few
-        // milliseconds, which covers the gap between two steps, and then sleep.
-        ggml_threadpool_params pool = ggml_threadpool_params_default(threads_->count);
-        pool.poll = 1;
-        threads_->pool = cpu().new_threads(&pool);
-    }
-    llama_attach_threadpool(context_.get(), threads_->pool, threads_->pool);
+    llama_attach_threadpool(context_.get(), threads_->pool(), threads_->pool());
 }
 
 Context::~Context() {
     // In a forked child, the threads that a back end would wait for are gone.
-    if (getpid() != threads_->process_id) {
+    if (threads_->are_gone()) {
         (void)context_.release();
     }
 }
@@ -187,7 +169,7 @@ void Context::fill(const Batch& batch) {
 }
 
 bool Context::process(const Batch& batch) {
-    if (model_->dry_run() || getpid() != threads_->process_id) {
+    if (model_->dry_run() || threads_->are_gone()) {
         throw std::invalid_argument("a context of a dry run, or one inherited through fork, cannot compute");
     }
     if (llama_model_has_encoder(model_->get()) && llama_model_has_decoder(model_->get())) {
@@ -195,12 +177,15 @@ bool Context::process(const Batch& batch) {
     }
     std::scoped_lock lock(mutex_, threads_->mutex);
     const GraphsFor graphs(model_->gpus().empty());
+    finish();
     clear_errors();
     has_logits_.clear();
     fill(batch);
     // It is one flag for all rows, which is why an image has its batch to itself.
     llama_set_causal_attn(context_.get(), causal_ && !(batch.image && batch.image->rows->tile.both_ways));
-    const int32_t status = llama_process(context_.get(), LLAMA_PROCESS_TYPE_DECODE, batch_.get());
+    queued_ = true;
+    // A GPU does not ask the abort callback.
+    const int32_t status = interrupted_ ? 2 : llama_process(context_.get(), LLAMA_PROCESS_TYPE_DECODE, batch_.get());
     if (status == 1) {
         return false;
     }
@@ -210,8 +195,6 @@ bool Context::process(const Batch& batch) {
     if (status != 0) {
         throw_logged("llama.cpp failed with status " + std::to_string(status));
     }
-    // A GPU would return at once, and the scheduler sizes its chunks by how long this call takes.
-    llama_synchronize(context_.get());
     if (batch.image) {
         has_logits_.resize(batch.size);
         has_logits_.back() = batch.image->logits;
@@ -223,20 +206,57 @@ bool Context::process(const Batch& batch) {
     return true;
 }
 
-void Context::copy_logits(int64_t row, std::vector<float>& out) {
+void Context::finish() {
+    if (std::exchange(queued_, false)) {
+        llama_synchronize(context_.get());
+        // The CPU counts its nodes one by one. Of a GPU's, all that is known is that they are done.
+        computed_nodes_.fetch_add(1, std::memory_order_relaxed);
+    }
+}
+
+void Context::wait() {
     std::lock_guard lock(mutex_);
+    finish();
+}
+
+bool Context::lists_cells() const { return context_->get_cparams().fused_kv_rows; }
+
+int64_t Context::reused_graphs() {
+    std::lock_guard lock(mutex_);
+    return llama_perf_context(context_.get()).n_reused;
+}
+
+const float* Context::logits(int64_t row) {
+    finish();
     Guard guard;
     const bool computed = row >= 0 && row < static_cast<int64_t>(has_logits_.size()) && has_logits_[row];
     const float* logits = computed ? llama_get_logits_ith(context_.get(), row) : nullptr;
     if (!logits) {
         throw std::invalid_argument("row " + std::to_string(row) + " of the last batch has no logits");
     }
-    out.assign(logits, logits + model_->n_vocab());
+    return logits;
+}
+
+void Context::copy_logits(int64_t row, std::vector<float>& out) {
+    std::lock_guard lock(mutex_);
+    const float* values = logits(row);
+    out.assign(values, values + n_vocab());
+}
+
+void Context::read_logits(const std::vector<int64_t>& rows, const std::function<void(size_t, const float*)>& reader) {
+    std::lock_guard lock(mutex_);
+    std::vector<const float*> values;
+    for (const int64_t row : rows) {
+        values.push_back(logits(row));
+    }
+    const int threads = std::min(rows.size() / kRowsForEachThread, kMostReadingThreads);
+    threads_->share(rows.size(), threads, [&](size_t index) { reader(index, values[index]); });
 }
 
 std::vector<float> Context::embedding(llama_seq_id sequence) {
     std::lock_guard lock(mutex_);
     check_sequence(sequence);
+    finish();
     const float* values = llama_get_embeddings_seq(context_.get(), sequence);
     if (!values) {
         throw std::invalid_argument("sequence " + std::to_string(sequence) + " has no embedding in the last batch");
@@ -328,152 +348,6 @@ std::map<std::string, size_t> Context::weight_layouts() {
         layouts[ggml_backend_buft_is_host(type) ? "file" : ggml_backend_buft_name(type)] += use.model;
     }
     return layouts;
-}
-
-void bind_context(py::module_& module) {
-    py::class_<Batch>(module, "Batch", "Runs of tokens to evaluate together.")
-        .def(py::init<>())
-        .def(
-            "add",
-            [](Batch& self, llama_seq_id sequence, std::vector<llama_token> tokens, llama_pos position, int64_t logits,
-               bool second_text) {
-                if (self.image) {
-                    throw std::invalid_argument(kAlone);
-                }
-                check_range("the length of a run", tokens.size(), 1, kMostCells);
-                check_range("the number of a run's rows with logits", logits, 0, tokens.size());
-                self.size += tokens.size();
-                self.runs.push_back({sequence, std::move(tokens), position, logits, second_text});
-                return self.size - 1;
-            },
-            "sequence"_a, "tokens"_a, "position"_a, "logits"_a = 0, py::kw_only(), "second_text"_a = false,
-            "Add tokens from `position` on, of which the last `logits` get logits. Returns the row of the last.\n\n"
-            "With `second_text`, a BERT reranker gives them token type 1.")
-        .def(
-            "add_rows",
-            [](Batch& self, llama_seq_id sequence, std::shared_ptr<Rows> rows, int64_t start, int64_t stop,
-               llama_pos position, bool logits) {
-                if (self.size) {
-                    throw std::invalid_argument(kAlone);
-                }
-                check_range("start", start, 0, rows->tile.rows() - 1);
-                check_range("stop", stop, start + 1, rows->tile.rows());
-                self.image = {sequence, std::move(rows), start, position, logits};
-                self.size = stop - start;
-                return self.size - 1;
-            },
-            "sequence"_a, "rows"_a.none(false), "start"_a, "stop"_a, "position"_a, "logits"_a = false,
-            "Fill an empty batch with some rows of a tile that is at `position`. Returns the row of the last.")
-        .def("__len__", [](const Batch& self) { return self.size; });
-
-    py::class_<Checkpoint>(module, "Checkpoint", "The recurrent state of a sequence after its first `length` tokens.")
-        .def_readonly("length", &Checkpoint::length)
-        .def("__bytes__",
-             [](const Checkpoint& self) {
-                 return py::bytes(reinterpret_cast<const char*>(self.state.data()), self.state.size());
-             })
-        .def_property_readonly("size_bytes", [](const Checkpoint& self) { return self.state.size(); });
-
-    py::class_<Threads, std::shared_ptr<Threads>>(module, "Threads", "The compute threads of one or more contexts.");
-
-    py::class_<Context, std::shared_ptr<Context>>(
-        module, "Context", "One pool of at least `n_ctx` cache cells for `n_seq` sequences, and the compute threads.")
-        .def(py::init([](std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq,
-                         std::variant<int, std::shared_ptr<Threads>> threads, std::optional<int64_t> n_outputs,
-                         bool embeddings, bool ranks, std::string cache_type, std::optional<bool> flash_attention) {
-                 const int* count = std::get_if<int>(&threads);
-                 auto shared = count ? std::make_shared<Threads>(*count) : std::get<1>(threads);
-                 return make_without_gil<Context>(std::move(model), n_ctx, n_batch, n_seq, n_outputs.value_or(n_seq),
-                                                  std::move(shared), embeddings, ranks,
-                                                  AttentionSettings{cache_type, flash_attention});
-             }),
-             "model"_a.none(false), py::kw_only(), "n_ctx"_a, "n_batch"_a, "n_seq"_a, "threads"_a.none(false),
-             "n_outputs"_a = py::none(), "embeddings"_a = false, "ranks"_a = false, "cache_type"_a = "f16",
-             "flash_attention"_a = py::none(),
-             "`threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by "
-             "default one for each sequence. With `ranks`, an embedding is the output of the model's classifier.")
-        .def_property_readonly("n_ctx", &Context::n_ctx)
-        .def_property_readonly("n_batch", &Context::n_batch)
-        .def_property_readonly("n_seq", &Context::n_seq)
-        .def_property_readonly("n_outputs", &Context::n_outputs)
-        .def_property_readonly("threads", &Context::threads)
-        .def(
-            "process",
-            // By value, because another thread may add to the batch once the GIL is released.
-            [](Context& self, Batch batch) {
-                ReleasedGil released;
-                return self.process(batch);
-            },
-            "batch"_a, "Evaluate a batch. Returns False, with nothing changed, if the cache has no room for it.")
-        .def("interrupt", &Context::interrupt, "Make the running batch and all later ones fail. For shutting down.")
-        .def_static("computed_nodes", &Context::computed_nodes,
-                    "Graph nodes that all contexts have computed on the CPU. It tells a slow batch from a hung one.")
-        .def(
-            "logits",
-            [](Context& self, int64_t row) {
-                std::vector<float> logits;
-                {
-                    ReleasedGil released;
-                    self.copy_logits(row, logits);
-                }
-                return Array<float>(logits.size(), logits.data());
-            },
-            "row"_a)
-        .def(
-            "embedding",
-            [](Context& self, llama_seq_id sequence) {
-                std::vector<float> values;
-                {
-                    ReleasedGil released;
-                    values = self.embedding(sequence);
-                }
-                return Array<float>(values.size(), values.data());
-            },
-            "sequence"_a, "The pooled vector of a sequence of the last batch, not normalised.")
-        .def("remove", &Context::remove, "sequence"_a, "start"_a = 0, "stop"_a = -1, WithoutGil(),
-             "Drop a range of positions. Returns False if this kind of cache cannot drop a part.")
-        .def("copy", &Context::copy, "source"_a, "target"_a, WithoutGil(), "Make `target` share all cells of `source`.")
-        .def("positions", &Context::positions, "sequence"_a, WithoutGil(),
-             "The first cached position of a sequence, and the one after its last.")
-        .def("checkpoint", &Context::checkpoint, "sequence"_a, WithoutGil())
-        .def("restore", &Context::restore, "sequence"_a, "checkpoint"_a, WithoutGil(),
-             "Take a sequence back to a checkpoint of its own first tokens. If that fails, it is left empty.")
-        .def_property_readonly("most_exported_cells", &Context::most_exported_cells,
-                               "How many cells one call can export. 0 if this kind of cache cannot be cut up.")
-        .def(
-            "export_cells",
-            [](Context& self, llama_seq_id sequence, llama_pos start, llama_pos stop) {
-                std::string state;
-                {
-                    ReleasedGil released;
-                    state = self.export_cells(sequence, start, stop);
-                }
-                return py::bytes(state);
-            },
-            "sequence"_a, "start"_a, "stop"_a, "What the attention layers hold for a range of positions.")
-        .def(
-            "import_cells",
-            [](Context& self, llama_seq_id sequence, const py::bytes& state, llama_pos stop) {
-                const std::string_view view = state;
-                ReleasedGil released;
-                return self.import_cells(sequence, view, stop);
-            },
-            "sequence"_a, "state"_a, "stop"_a,
-            "Extend a sequence up to `stop` with exported cells, which must be undamaged: llama.cpp trusts them.\n\n"
-            "Returns False, with nothing changed, if the cache lacks room for all of them or they do not match it.")
-        .def(
-            "import_state",
-            [](Context& self, llama_seq_id sequence, const py::bytes& state, llama_pos length) {
-                const std::string_view view = state;
-                ReleasedGil released;
-                return self.import_state(sequence, view, length);
-            },
-            "sequence"_a, "state"_a, "length"_a,
-            "Complete a recurrent model's imported cells with the undamaged bytes of a checkpoint of that `length`.\n\n"
-            "If that fails, the sequence is left empty.")
-        .def("weight_layouts", &Context::weight_layouts, WithoutGil(),
-             "Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.")
-        .def("memory", &Context::memory, WithoutGil(), "Bytes of weights, cache and compute buffers, by device name.");
 }
 
 }  // namespace ollama_native

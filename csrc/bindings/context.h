@@ -8,11 +8,14 @@
 #include <string_view>
 #include <tuple>
 
-#include "ggml-cpu.h"
 #include "media.h"
 #include "model.h"
+#include "threads.h"
 
 namespace ollama_native {
+
+// Upstream counts cells in 32 bits and pads the count.
+constexpr int64_t kMostCells = 1 << 30;
 
 // Runs of tokens to evaluate together. It is plain data, and is checked by the context that takes it.
 struct Batch {
@@ -43,32 +46,27 @@ struct Checkpoint {
     std::vector<uint8_t> state;
 };
 
-// Compute threads. They spin between graphs, so contexts that take turns on the same cores must share them.
-struct Threads {
-    explicit Threads(int count);
-    ~Threads();
-
-    const int count;
-    const long process_id;
-    ggml_threadpool* pool = nullptr;  // started by the first context that can compute
-    std::mutex mutex;                 // held while a graph runs
-};
-
-struct AttentionSettings {
+struct ContextSettings {
+    int64_t n_ctx, n_batch, n_seq, n_outputs;
+    bool embeddings, ranks;
     std::string cache_type;
-    std::optional<bool> flash;  // unset, it is used where every device has it
+    std::optional<bool> flash_attention;  // unset, it is used where every device has it
+    bool split;                           // each sequence has an equal part of the cells to itself
+    bool borrows_gpu;                     // in large batches, a GPU does the work of the CPU's unpacked weights
 };
 
 class Context {
   public:
-    Context(std::shared_ptr<Model> model, int64_t n_ctx, int64_t n_batch, int64_t n_seq, int64_t n_outputs,
-            std::shared_ptr<Threads> threads, bool embeddings, bool ranks, const AttentionSettings& attention);
+    Context(std::shared_ptr<Model> model, const ContextSettings& settings, std::shared_ptr<Threads> threads);
     ~Context();
 
     bool process(const Batch& batch);
+    void wait();
     void interrupt() { interrupted_ = true; }
     static uint64_t computed_nodes() { return computed_nodes_; }
     void copy_logits(int64_t row, std::vector<float>& out);
+    // Calls `reader`, which must not throw, with the index and the logits of each of `rows`, on several threads.
+    void read_logits(const std::vector<int64_t>& rows, const std::function<void(size_t, const float*)>& reader);
     std::vector<float> embedding(llama_seq_id sequence);
 
     bool remove(llama_seq_id sequence, llama_pos start, llama_pos stop);
@@ -90,6 +88,11 @@ class Context {
     int64_t n_batch() const { return llama_n_ubatch(context_.get()); }
     int64_t n_seq() const { return n_seq_; }
     int64_t n_outputs() const { return n_outputs_; }
+    int32_t n_vocab() const { return model_->n_vocab(); }
+    bool on_gpu() const { return !model_->gpus().empty(); }
+    bool is_split() const { return split_; }
+    bool lists_cells() const;
+    int64_t reused_graphs();
     std::shared_ptr<Threads> threads() const { return threads_; }
 
   private:
@@ -97,6 +100,8 @@ class Context {
     void fill(const Batch& batch);
     void add_rows(const Batch::Image& image, int64_t count);
     int64_t most_positions() const;
+    const float* logits(int64_t row);
+    void finish();
     llama_memory_t cache() const { return llama_get_memory(context_.get()); }
 
     template <class T>
@@ -104,12 +109,13 @@ class Context {
 
     std::shared_ptr<Model> model_;
     const int64_t n_seq_, n_outputs_;
-    const bool embeddings_;
+    const bool embeddings_, split_;
     bool causal_ = true;  // for text
     std::shared_ptr<Threads> threads_;
     llama_context_ptr context_;
     Owned<llama_batch_ext> batch_{nullptr, llama_batch_ext_free};
     std::vector<bool> has_logits_;  // for each row of the last batch
+    bool queued_ = false;           // a GPU may still be at work on the last batch
     std::atomic<bool> interrupted_{false};
     static inline std::atomic<uint64_t> computed_nodes_{0};
     std::mutex mutex_;

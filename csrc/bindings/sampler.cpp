@@ -33,6 +33,7 @@ struct Settings {
 
 using Logprobs = std::vector<std::pair<llama_token, float>>;
 using Mask = std::optional<std::string_view>;
+using Choice = std::pair<llama_token, Logprobs>;
 using Candidates = std::vector<llama_token_data>;
 
 // The `count` largest logits, largest first and lowest id first among equals. Minus infinity and NaN never qualify.
@@ -88,6 +89,9 @@ float log_sum_exp(const std::vector<float>& logits) {
     return largest + std::log(std::accumulate(logits.begin(), logits.end(), 0.0, add));
 }
 
+thread_local std::vector<float> t_logits;
+
+// It never calls a context while it holds its own lock, as `sample_rows` takes the two in the other order.
 class Sampler {
   public:
     Sampler(std::shared_ptr<Model> model, Settings settings)
@@ -135,11 +139,13 @@ class Sampler {
         return remember(choose(logits, mask));
     }
 
-    std::pair<llama_token, Logprobs> sample(Context& context, int64_t row, std::optional<int> top_logprobs,
-                                            const Mask& mask, bool accept) {
+    Choice sample(Context& context, int64_t row, std::optional<int> top_logprobs, const Mask& mask, bool accept) {
+        context.copy_logits(row, t_logits);
+        return draw(t_logits, top_logprobs, mask, accept);
+    }
+
+    Choice draw(std::vector<float>& logits, std::optional<int> top_logprobs, const Mask& mask, bool accept) {
         std::lock_guard lock(mutex_);
-        thread_local std::vector<float> logits;
-        context.copy_logits(row, logits);
         check_range("top_logprobs", top_logprobs.value_or(0), 0, INT32_MAX);
         const std::vector<float> raw = top_logprobs ? logits : std::vector<float>();
         const llama_token token = choose(logits, mask);
@@ -152,9 +158,9 @@ class Sampler {
     Logprobs logprobs(Context& context, int64_t row, llama_token token, int top_logprobs) {
         model_->check_tokens({token});
         check_range("top_logprobs", top_logprobs, 0, INT32_MAX);
-        std::lock_guard lock(mutex_);
         std::vector<float> logits;
         context.copy_logits(row, logits);
+        std::lock_guard lock(mutex_);
         check_range("the number of logits", logits.size(), model_->n_vocab(), model_->n_vocab());
         return logprobs_of(token, logits, top_logprobs);
     }
@@ -259,17 +265,45 @@ class Sampler {
 
 Mask viewed(const std::optional<py::bytes>& mask) { return mask ? Mask(std::string_view(*mask)) : std::nullopt; }
 
+// A sampler, and the arguments of its `sample`.
+using Draw = std::tuple<std::shared_ptr<Sampler>, int64_t, std::optional<int>, std::optional<py::bytes>, bool>;
+
+std::vector<std::optional<Choice>> sample_rows(Context& context, const std::vector<Draw>& draws) {
+    std::vector<int64_t> rows;
+    std::vector<Mask> masks;
+    for (const auto& [sampler, row, top_logprobs, mask, accept] : draws) {
+        if (!sampler) {
+            throw std::invalid_argument("each row needs a sampler");
+        }
+        rows.push_back(row);
+        masks.push_back(viewed(mask));
+    }
+    std::vector<std::optional<Choice>> choices(draws.size());
+    ReleasedGil released;
+    context.read_logits(rows, [&](size_t index, const float* logits) {
+        const auto& [sampler, row, top_logprobs, mask, accept] = draws[index];
+        try {
+            t_logits.assign(logits, logits + context.n_vocab());
+            choices[index] = sampler->draw(t_logits, top_logprobs, masks[index], accept);
+        } catch (const std::exception&) {
+            // The other rows go on, and `sample` will say what is wrong with this one.
+        }
+    });
+    return choices;
+}
+
 std::vector<float> copied(const Array<float>& array) { return {array.data(), array.data() + array.size()}; }
 
 }  // namespace
 
 void bind_sampler(py::module_& module) {
-    py::class_<Sampler>(module, "Sampler", "Chooses one sequence's tokens. The defaults leave the logits as they are.")
+    py::class_<Sampler, std::shared_ptr<Sampler>>(
+        module, "Sampler", "Chooses one sequence's tokens. The defaults leave the logits as they are.")
         .def(py::init([](std::shared_ptr<Model> model, float temperature, int top_k, float top_p, float min_p,
                          float typical_p, int mirostat, float mirostat_tau, float mirostat_eta,
                          std::optional<uint32_t> seed, std::map<llama_token, float> logit_bias, int64_t repeat_last_n,
                          float repeat_penalty, float presence_penalty, float frequency_penalty) {
-                 return std::make_unique<Sampler>(
+                 return std::make_shared<Sampler>(
                      std::move(model), Settings{temperature, top_k, top_p, min_p, typical_p, mirostat, mirostat_tau,
                                                 mirostat_eta, seed, std::move(logit_bias), repeat_last_n,
                                                 repeat_penalty, presence_penalty, frequency_penalty});
@@ -308,6 +342,10 @@ void bind_sampler(py::module_& module) {
                 return self.choose_from(copied(logits), viewed(mask));
             },
             "logits"_a, "mask"_a = py::none(), "Choose and accept a token from these logits.");
+    module.def("sample_rows", sample_rows, "context"_a, "draws"_a,
+               "`Sampler.sample` for many rows at once, on the context's threads.\n\n"
+               "A draw is a sampler, which no other draw has, and then `row`, `top_logprobs`, `mask` and `accept`. "
+               "One that fails gives None.");
 }
 
 }  // namespace ollama_native

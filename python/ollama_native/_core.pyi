@@ -9,7 +9,7 @@ import numpy
 import numpy.typing
 import os
 import typing
-__all__: list[str] = ['Backend', 'Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'TemplateMemoryError', 'TemplateStepsError', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'load_backend', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'set_verbose']
+__all__: list[str] = ['Backend', 'Batch', 'ChatFormat', 'ChatReply', 'ChatTemplate', 'Checkpoint', 'Context', 'Device', 'Encoding', 'Model', 'Node', 'Projector', 'ProjectorNeeds', 'Rows', 'Sampler', 'Table', 'TemplateMemoryError', 'TemplateStepsError', 'Threads', 'Tile', 'Tokenizer', 'active_kernels', 'architectures', 'attention_tasks', 'dequantize', 'devices', 'kernel_sets', 'load_backend', 'measure_projector', 'product_tasks', 'projector_inputs', 'quantization_types', 'quantize', 'sample_rows', 'set_verbose']
 class Backend:
     """
     A library that computes on one kind of device.
@@ -252,17 +252,19 @@ class Context:
     @staticmethod
     def computed_nodes() -> int:
         """
-        Graph nodes that all contexts have computed on the CPU. It tells a slow batch from a hung one.
+        Graph nodes that all contexts have computed on the CPU, and one more for each finished batch.
+        
+        It tells a slow batch from a hung one.
         """
-    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False, ranks: bool = False, cache_type: str = 'f16', flash_attention: bool | None = None) -> None:
+    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False, ranks: bool = False, cache_type: str = 'f16', flash_attention: bool | None = None, split: bool = False) -> None:
         """
-        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence. With `ranks`, an embedding is the output of the model's classifier.
+        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence. With `ranks`, an embedding is the output of the model's classifier. With `split`, each sequence has an equal part of the cells to itself.
         """
     def checkpoint(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> Checkpoint:
         ...
     def copy(self, source: typing.SupportsInt | typing.SupportsIndex, target: typing.SupportsInt | typing.SupportsIndex) -> None:
         """
-        Make `target` share all cells of `source`.
+        Make `target` share all cells of `source`, or in a split cache copy them.
         """
     def embedding(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> numpy.typing.NDArray[numpy.float32]:
         """
@@ -301,6 +303,8 @@ class Context:
     def process(self, batch: Batch) -> bool:
         """
         Evaluate a batch. Returns False, with nothing changed, if the cache has no room for it.
+        
+        A GPU may still be at work afterwards. All that needs the results waits for them.
         """
     def remove(self, sequence: typing.SupportsInt | typing.SupportsIndex, start: typing.SupportsInt | typing.SupportsIndex = 0, stop: typing.SupportsInt | typing.SupportsIndex = -1) -> bool:
         """
@@ -310,9 +314,25 @@ class Context:
         """
         Take a sequence back to a checkpoint of its own first tokens. If that fails, it is left empty.
         """
+    def reused_graphs(self) -> int:
+        """
+        How often llama.cpp has run the last graph again, instead of building one.
+        """
+    def wait(self) -> None:
+        """
+        Return once the last batch has been computed.
+        """
     def weight_layouts(self) -> dict[str, int]:
         """
         Bytes of weights by the name of their buffer type, or under 'file' where the CPU reads them as stored.
+        """
+    @property
+    def is_split(self) -> bool:
+        ...
+    @property
+    def lists_cells(self) -> bool:
+        """
+        Whether every device can attend to a list of cells, and so leave out the rest of the pool.
         """
     @property
     def most_exported_cells(self) -> int:
@@ -331,6 +351,11 @@ class Context:
     @property
     def n_seq(self) -> int:
         ...
+    @property
+    def on_gpu(self) -> bool:
+        """
+        Whether a GPU computes any of the layers.
+        """
     @property
     def threads(self) -> Threads:
         ...
@@ -524,6 +549,12 @@ def quantize(source: os.PathLike | str | bytes, target: os.PathLike | str | byte
     Write an F32, F16 or BF16 GGUF again in one of `quantization_types()`. 0 threads means all cores.
     
     A type names a recipe that mixes tensor types. With `pure`, every matrix that can gets the main one. With `requantize`, the source may be quantised already.
+    """
+def sample_rows(context: Context, draws: collections.abc.Sequence[tuple[Sampler, typing.SupportsInt | typing.SupportsIndex, typing.SupportsInt | typing.SupportsIndex | None, bytes | None, bool]]) -> list[tuple[int, list[tuple[int, float]]] | None]:
+    """
+    `Sampler.sample` for many rows at once, on the context's threads.
+    
+    A draw is a sampler, which no other draw has, and then `row`, `top_logprobs`, `mask` and `accept`. One that fails gives None.
     """
 def set_verbose(verbose: bool) -> None:
     """

@@ -22,6 +22,9 @@ from ollama_native.engine.embedder import PACK_TOKENS, Embedder, Embedding, Inpu
 from ollama_native.engine.encoder import Encoder
 from ollama_native.engine.generation import Generation, Task, make_sampler
 from ollama_native.engine.generator import Generator
+from ollama_native.engine.gpu.generator import GpuGenerator
+from ollama_native.engine.gpu.passes import least_copied_tokens
+from ollama_native.engine.gpu.widths import EvenDrafter
 from ollama_native.engine.grammar import Grammars
 from ollama_native.engine.guide import Guide, Vocabulary
 from ollama_native.engine.loop import Engine, Job
@@ -223,12 +226,14 @@ class _RerankFront:
 def _generator(loaded: Loaded) -> Generator:
     context, num_ctx = loaded.context, loaded.shape.num_ctx
     encoder = Encoder(loaded.projector, loaded.image_cache_bytes) if loaded.projector else None
+    generator_kind, drafter_kind = (GpuGenerator, EvenDrafter) if context.on_gpu else (Generator, Drafter)
     if loaded.model.is_recurrent:
         cache = PrefixCache(context, Checkpoints(loaded.checkpoint_bytes))
-        return Generator(context, num_ctx, cache, None, loaded.saved_prompts, encoder)
+        return generator_kind(context, num_ctx, cache, None, loaded.saved_prompts, encoder)
     draft_model = DraftModel(*loaded.draft, loaded.model.n_vocab) if loaded.draft else None
-    drafter = Drafter(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
-    return Generator(context, num_ctx, PrefixCache(context), drafter, loaded.saved_prompts, encoder)
+    drafter = drafter_kind(num_ctx, context.n_outputs, loaded.tokenizer.piece, draft_model)
+    cache = PrefixCache(context, None, least_copied_tokens(num_ctx) if context.is_split else 0)
+    return generator_kind(context, num_ctx, cache, drafter, loaded.saved_prompts, encoder)
 
 
 def _shorten(sequence: Sequence, num_ctx: int, keep: int) -> int:

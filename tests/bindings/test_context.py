@@ -170,3 +170,16 @@ def test_python_runs_while_a_batch_does(model):
     calling.set()
     with pytest.raises(RuntimeError, match="interrupted"):
         context.process(batch)
+
+
+def test_a_split_cache_copies_a_sequence_and_gives_each_its_own_room(model):
+    context = core.Context(model, n_ctx=512, n_batch=64, n_seq=2, threads=1, split=True)
+    next_logits(context, 0, TOKENS[:8], 0)
+    context.copy(0, 1)
+    expected = next_logits(context, 0, [5], 8)
+    context.remove(0)
+    next_logits(context, 0, TOKENS[8:16], 0)
+    assert similar(next_logits(context, 1, [5], 8), expected)
+    assert (context.is_split, context.lists_cells, context.most_exported_cells) == (True, False, 0)
+    with pytest.raises(ValueError, match="n_seq divides"):
+        core.Context(model, n_ctx=511, n_batch=64, n_seq=2, threads=1, split=True)

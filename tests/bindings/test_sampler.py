@@ -134,3 +134,32 @@ def test_a_mask_that_is_short_or_empty_is_an_error(model):
         core.Sampler(model).choose(logits_of(model, [1]), b"\xff")
     with pytest.raises(RuntimeError, match="no token can be chosen"):
         core.Sampler(model).choose(logits_of(model, [1]), mask_of(model, []))
+
+
+def rows_of_logits(model, count):
+    context, batch = core.Context(model, n_ctx=256, n_batch=16, n_seq=1, n_outputs=count, threads=3), core.Batch()
+    batch.add(0, list(range(1000, 1000 + count)), 0, count)
+    assert context.process(batch)
+    return context
+
+
+def test_rows_that_are_sampled_at_once_get_what_each_would_alone(model):
+    context, odd = rows_of_logits(model, 8), b"\xaa" * (model.n_vocab // 8 + 1)
+    together, singly = (
+        [core.Sampler(model, seed=row, top_k=40, presence_penalty=5.0) for row in range(8)] for _ in range(2)
+    )
+    arguments = [(row, None if row % 2 else 2, odd if row % 3 else None, row != 4) for row in range(8)]
+    for _ in range(3):
+        choices = core.sample_rows(context, [(together[each[0]], *each) for each in arguments])
+        assert choices == [singly[each[0]].sample(context, *each) for each in arguments]
+
+
+def test_a_row_that_cannot_be_sampled_spares_the_others(model):
+    context, nothing = rows_of_logits(model, 6), bytes(model.n_vocab // 8 + 1)
+    masks = [None, nothing, None, b"short", None, None]
+    choices = core.sample_rows(context, [(core.Sampler(model), row, None, masks[row], True) for row in range(6)])
+    assert [choice is None for choice in choices] == [mask is not None for mask in masks]
+    with pytest.raises(ValueError, match="row 6 of the last batch has no logits"):
+        core.sample_rows(context, [(core.Sampler(model), 6, None, None, True)])
+    with pytest.raises(ValueError, match="needs a sampler"):
+        core.sample_rows(context, [(None, 0, None, None, True)])

@@ -27,7 +27,7 @@ class Draft:
     def plan(self, shape: Shape, gpu: str | None) -> Plan:
         if (placement := all_on(gpu) if gpu else Placement()) != self._placement:
             self._placement, self._outline = placement, self.source.outline(placement)
-        return self.source.measure(self._outline, placement, replace(shape, outputs=shape.sequences))
+        return self.source.measure(self._outline, placement, replace(shape, outputs=shape.sequences, may_split=False))
 
 
 def _check(draft: Source, outline: core.Model, target: Source, target_outline: core.Model, setting: str) -> None:

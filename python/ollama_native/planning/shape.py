@@ -40,10 +40,18 @@ class Shape:
         """With larger batches, best first, for GPUs that hold all layers and have memory to spare."""
         if self.embeds or options.num_batch:
             return []
-        sizes = [size for size in GPU_BATCHES_TOKENS if self.num_batch < size <= self.num_ctx]
+        sizes = [size for size in GPU_BATCHES_TOKENS if self.num_batch < size <= self.num_ctx * self.windows]
         return [replace(self, num_batch=size) for size in sizes]
 
     def create(self, model: core.Model, threads: core.Threads | None = None) -> core.Context:
+        return self._context(model, threads, split=self.may_split and bool(model.gpus) and not self._lists_cells(model))
+
+    def _lists_cells(self, model: core.Model) -> bool:
+        """If not, each token attends to the whole pool under a mask. Only a context knows, so a tiny one is asked."""
+        tiny = replace(self, num_ctx=1, windows=1, num_batch=1, sequences=1, outputs=1, threads=1)
+        return tiny._context(model, None, split=False).lists_cells
+
+    def _context(self, model: core.Model, threads: core.Threads | None, *, split: bool) -> core.Context:
         return core.Context(
             model,
             n_ctx=self.num_ctx * self.windows,
@@ -55,6 +63,7 @@ class Shape:
             ranks=self.ranks,
             cache_type=self.cache_type,
             flash_attention=self.flash_attention,
+            split=split,
         )
 
 
@@ -73,10 +82,11 @@ def choose_shape(model: core.Model, options: LoadOptions, num_ctx: int, *, embed
         num_batch = min(options.num_batch or DEFAULT_BATCH_TOKENS, num_ctx)
         sequences = settings.num_parallel(RECURRENT_SEQUENCES if model.is_recurrent else settings.DEFAULT_PARALLEL)
     sequences = min(sequences, num_batch, MOST_SEQUENCES)
+    windows = 1 if embeds else max(1, min(settings.num_parallel(1), sequences, MOST_CELLS // num_ctx))
     flash_attention = settings.flash_attention()
     return Shape(
         num_ctx=num_ctx,
-        windows=1 if embeds else max(1, min(settings.num_parallel(1), sequences, MOST_CELLS // num_ctx)),
+        windows=windows,
         num_batch=num_batch,
         sequences=sequences,
         outputs=sequences if embeds or model.is_recurrent else min(sequences + DRAFT_ROWS, num_batch),
@@ -86,4 +96,6 @@ def choose_shape(model: core.Model, options: LoadOptions, num_ctx: int, *, embed
         # Only flash attention reads a quantised cache.
         cache_type="f16" if embeds or flash_attention is False else settings.cache_type(),
         flash_attention=flash_attention,
+        # A recurrent state cannot drop the padding that joins a split cache's slots, and blocks cannot be cut from one.
+        may_split=windows == sequences > 1 and not model.is_recurrent and not settings.prompt_cache_bytes(),
     )

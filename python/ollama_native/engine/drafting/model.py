@@ -57,6 +57,7 @@ class DraftModel:
                     rows[sequence] = row
         if not runs or not self._process(batch):
             return {}
+        self._context.wait()
         for slot, run in runs:
             self._cache.extend(slot, run)
         guesses = {sequence: self._likeliest(row) for sequence, row in rows.items()}
