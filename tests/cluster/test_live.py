@@ -51,7 +51,8 @@ def site(tmp_path_factory, text_gguf, embedding_gguf):
 
 
 def command(site, *words, **variables):
-    log, port = site.folder / "command.log", free_port()
+    port = free_port()
+    log = site.folder / f"{port}.log"
     env = {**os.environ, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NATIVE_API_KEY": KEY, **variables}
     return start("ollama-native", "cluster", *words, env=env, log=log), log, env["OLLAMA_HOST"]
 
@@ -169,10 +170,15 @@ class TestTheCommand:
     def test_the_key_and_the_guards_hold(self, cluster):
         assert cluster.anonymous.post("/api/chat", json={"model": TEXT}).status_code == 401
         assert [cluster.anonymous.get(path).status_code for path in ("/api/tags", "/metrics")] == [401, 401]
-        assert {cluster.anonymous.get(path).status_code for path in ("/", "/health", "/ready", "/ui")} == {200}
+        assert {cluster.anonymous.get(path).status_code for path in ("/", "/health", "/ready", "/ui/")} == {200}
         assert cluster.http.get("/api/tags", headers={"origin": "http://pages.example"}).status_code == 403
         assert cluster.http.get("/api/tags", headers={"host": "rebound.example"}).status_code == 403
         assert cluster.http.get("/", headers={"x-request-id": "mine"}).headers["x-request-id"] == "mine"
+
+    def test_a_second_command_leaves_the_first_alone(self, site, cluster):
+        process, log, _ = command(site, TEXT, "--cpus", "1")
+        assert (process.wait(PATIENCE_S), "Serve is already running" in log.read_text()) == (1, True)
+        assert cluster.replicas(TEXT) == 3
 
     def test_a_conversation_stays_where_it_is_cached(self, cluster):
         for topic in "rivers", "planets", "cheeses":

@@ -90,6 +90,12 @@ def test_requests_at_once_spread_until_all_are_full_and_then_wait(request_):
     assert rule.assign(tickets[-1], FOUR) == freed
 
 
+def test_new_conversations_with_nothing_in_common_take_idle_replicas_first():
+    for number in range(20):
+        rule = Affinity(16)
+        assert {held(rule, Request(prompt=f"Story {number}{name}")).replica for name in FOUR} == set(FOUR)
+
+
 def test_a_conversation_puts_up_with_some_load_but_not_with_any():
     rule = Affinity(16)
     home = answered(rule, chat("Hi"))

@@ -93,12 +93,12 @@ class Affinity:
             if continues or mark.size_bytes >= _WORTH_FOLLOWING_BYTES
             for replica in self._holders.get(mark, ())
         }
-        # Ties go by a hash of the opening, on which all gateways agree, and which survives their restarts. An opening
-        # that has been seen before may be an example that every prompt has.
+        # Ties go to an idle replica, and then by a hash of the opening, on which all gateways agree. An opening that
+        # has been seen before may be an example that every prompt has.
         lot = trail.marks[-1] if trail.opening in self._holders else trail.opening
         return max(
             self._within_bounds(free, continues),
-            key=lambda name: (held.get(name, 0), hash((lot, loads[name].seed))),
+            key=lambda name: (held.get(name, 0), not loads[name].running, hash((lot, loads[name].seed))),
         )
 
     def _within_bounds(self, free: list[str], continues: bool) -> list[str]:

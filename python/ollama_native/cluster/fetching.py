@@ -1,5 +1,7 @@
 """Brings a model to a node. It is a job, so it runs in a child process, which does not import Ray."""
 
+import zlib
+
 from ollama_native.errors import ModelFileError, NotFoundError
 from ollama_native.runtime.jobs import Report
 from ollama_native.store.pulling import pull
@@ -18,6 +20,6 @@ def is_here(name: str, store: Store) -> bool:
 
 def fetch(name: str, insecure: bool, store: Store, report: Report) -> None:
     """Replicas that share a store take turns, and those after the first find the model there."""
-    with explained(store), lock(store, "fetch"):
+    with explained(store), lock(store, f"fetch-{zlib.crc32(name.lower().encode()):x}"):
         if not is_here(name, store):
             pull(name, store, report, insecure=insecure)

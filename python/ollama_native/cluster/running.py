@@ -25,7 +25,7 @@ from ollama_native.server import address, logs, tls
 
 APPLICATION = "ollama-native"
 
-_LOOK_S = 5
+_LOOK_S = 2
 
 
 def run(config: Config, *, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
@@ -39,8 +39,9 @@ def run(config: Config, *, tls_cert: Path | None = None, tls_key: Path | None = 
     application = build(config)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _connected(), suppress(KeyboardInterrupt):
-        if APPLICATION in serve.status().applications:
-            raise Error(f"this Ray cluster already runs {APPLICATION}; stop that command, or run `serve shutdown`")
+        # It would keep its own address and certificate, and say so only in a log.
+        if (status := serve.status()).proxies or status.applications:
+            raise Error("Ray Serve is already running; stop it with `serve shutdown`, or join it with a config")
         for warning in shortages(config, [node["Resources"] for node in ray.nodes() if node["Alive"]]):
             logs.announce(warning)
         with _serving(http):
@@ -50,8 +51,7 @@ def run(config: Config, *, tls_cert: Path | None = None, tls_key: Path | None = 
                 logs.announce(f"warning: whoever can reach {host} may use these models; set {settings.API_KEY}")
             url = f"{'https' if tls_cert else 'http'}://{address.join(host, port)}"
             logs.announce(f"ollama-native {__version__} is listening on {url} of Ray's head node")
-            while APPLICATION in serve.status().applications:
-                time.sleep(_LOOK_S)
+            _await_removal()
 
 
 def shortages(config: Config, nodes: Sequence[Mapping[str, float]]) -> Iterator[str]:
@@ -90,7 +90,7 @@ def _connected() -> Iterator[None]:
 
 @contextmanager
 def _serving(http: Mapping[str, Any]) -> Iterator[None]:
-    """Serve is left running if other applications use it."""
+    """Serve is left running if other applications have joined it."""
     try:
         serve.start(proxy_location="HeadOnly", http_options=dict(http))
         yield
@@ -100,10 +100,16 @@ def _serving(http: Mapping[str, Any]) -> Iterator[None]:
         with suppress(RayError, RayServeException):
             if APPLICATION in serve.status().applications:
                 logs.announce("stopping; running requests may finish")
-                serve.delete(APPLICATION)
+                serve.delete(APPLICATION, _blocking=False)  # Its own wait gives up after a minute.
+                _await_removal()
             if not serve.status().applications:
                 with redirect_stderr(io.StringIO()):  # Ray reports the end of its own controller as a failure.
                     serve.shutdown()
+
+
+def _await_removal() -> None:
+    while APPLICATION in serve.status().applications:
+        time.sleep(_LOOK_S)
 
 
 def _cause(failure: Exception) -> str:
