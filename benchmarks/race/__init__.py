@@ -56,6 +56,10 @@ Ceilings
     highest figures count. Our share of them is that of the weights alone (`costs.py`). Drafts that are accepted, or
     a model that partly fits in the last-level cache, can take decoding beyond the bandwidth.
 
+On a GPU
+    With `--gpu`, llama-server is started with `--device` and so cannot fall back to the CPU, and ours must report its
+    whole model on the GPU (`gpus.py`). `benchmarks.gpu` builds both for a GPU and sweeps them.
+
 AVX2
     With `--avx2`, llama-server and all of our module, ggml included, are built for AVX2, FMA, F16C and BMI2 in folders
     of their own (`avx2.py`), and ours is told to use its AVX2 kernels. The int8 ceiling is then AVX2's too.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from benchmarks.race import ceilings, heats, machine, models, report
+from benchmarks.race import ceilings, gpus, heats, machine, models, report
 from benchmarks.race.contestants import EVERYONE, OursWithoutKernels, Rules
 from benchmarks.race.costs import Costs
 from benchmarks.race.errors import RaceError
@@ -88,7 +88,7 @@ def race(arguments: argparse.Namespace) -> Results:
         cpu=machine.cpu_name(),
         cores=machine.cores(),
         threads=rules.threads,
-        gpu=machine.gpu_name() if rules.gpu else "",
+        gpu=gpus.title() if rules.gpu else "",
         date=f"{started:%Y-%m-%d}",
         versions={contestant.title: contestant.install() for contestant in contestants},
         works=[workload.title for workload in WORKLOADS],

@@ -146,6 +146,16 @@ class OllamaClient(Client):
         self._model = model
         self._load_options = load_options
 
+    def get(self, path: str) -> Any:
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=_TIMEOUT_S)
+        try:
+            connection.request("GET", path)
+            return json.load(connection.getresponse())
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise RaceError(f"{path} failed: {error!r}") from error
+        finally:
+            connection.close()
+
     def _completion(self, ask: Ask) -> tuple[str, Json]:
         options = {**self._load_options, **ask.sampling(), "num_predict": ask.limit}
         body = {"model": self._model, "prompt": ask.prompt, "raw": True, "stream": ask.stream, "options": options}

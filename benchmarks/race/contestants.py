@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import ollama_native
-from benchmarks.race import avx2, machine, peers
+from benchmarks.race import avx2, gpus, machine, peers
 from benchmarks.race.clients import Client, Json, LlamaCppPythonClient, LlamaServerClient, OllamaClient
 from benchmarks.race.errors import RaceError
 from benchmarks.race.models import OUTPUT, STORE, RaceModel
@@ -20,7 +20,7 @@ from ollama_native.native import core
 
 _EMBEDDING_CONTEXT = 512
 _EMBEDDING_SLOTS = 8
-_ALL_LAYERS = 99
+_ALL_LAYERS = 999
 # llama-server's default waits for 12 matching tokens and then drafts 48, which suits a GPU. On a CPU every drafted
 # token costs, and its kernels take tokens in fours: the drafts here and the token before them make 8 or 16.
 _LOOKUP_TOKENS = 3
@@ -57,6 +57,8 @@ class Setup:
     cells: int
     """For all slots together."""
     draft_tokens: int = 0
+    flags: tuple[str, ...] = ()
+    """More of llama-server's."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,9 @@ class Contestant(ABC):
     def launch(self, setup: Setup, port: int) -> Launch:
         """How to start it and talk to it."""
 
+    def check_device(self, client: Client) -> None:  # noqa: B027
+        """Raise if the model that has just answered should be on a GPU and is not."""
+
 
 class Ours(Contestant):
     key = "ours"
@@ -103,14 +108,20 @@ class Ours(Contestant):
         return [Entry()]
 
     def launch(self, setup: Setup, port: int) -> Launch:
-        options = {"num_ctx": _EMBEDDING_CONTEXT if setup.model.is_embedding else setup.cells}
+        options = {"num_ctx": _EMBEDDING_CONTEXT if setup.model.is_embedding else setup.cells // setup.slots}
+        windows = {"OLLAMA_NUM_PARALLEL": str(setup.slots)} if setup.slots > 1 else {}
         # Its defaults stand unless the race is for less than the whole machine.
         if self._rules.threads != machine.cores():
             options["num_thread"] = self._rules.threads
         if not self._rules.gpu and any(device.is_gpu for device in core.devices()):
             options["num_gpu"] = 0
         command = (str(avx2.PYTHON) if self._rules.avx2 else sys.executable, "-m", "ollama_native", "serve")
-        return _like_ollama(command, setup, port, options, self._environment())
+        return _like_ollama(command, setup, port, options, {**self._environment(), **windows})
+
+    def check_device(self, client: Client) -> None:
+        if self._rules.gpu:
+            assert isinstance(client, OllamaClient)
+            gpus.check_ours(client)
 
     def _environment(self) -> Mapping[str, str]:
         return {"OLLAMA_NATIVE_KERNELS": "avx2"} if self._rules.avx2 else {}
@@ -132,6 +143,8 @@ class LlamaServer(Contestant):
 
     def install(self) -> str:
         binary = self._binary()
+        if self._rules.gpu:
+            gpus.of_llama_server(binary)
         if self._rules.llama_server:
             return str(binary)
         build = "built for AVX2" if self._rules.avx2 else "GGML_NATIVE=ON"
@@ -154,6 +167,7 @@ class LlamaServer(Contestant):
             (self._binary(), "--model", setup.model.gguf),
             ("--host", "127.0.0.1", "--port", port, "--offline", "--no-webui"),
             ("--threads", self._rules.threads, "--gpu-layers", _ALL_LAYERS if self._rules.gpu else 0),
+            ("--device", ",".join(gpus.of_llama_server(self._binary()))) if self._rules.gpu else (),
             ("--ctx-size", setup.cells, "--parallel", setup.slots),
             # Copying finished prompts aside costs it time and memory, and no prompt comes twice.
             ("--cache-ram", 0),
@@ -161,6 +175,7 @@ class LlamaServer(Contestant):
             ("--fit", "off"),
             ("--embeddings",) if setup.model.is_embedding else (),
             ("--spec-type", "ngram-simple", *drafting) if setup.draft_tokens else (),
+            setup.flags,
         )
         return Launch(command, LlamaServerClient(port))
 

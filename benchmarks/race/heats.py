@@ -99,6 +99,7 @@ class Turn:
             try:
                 with servers.running(launch, OUTPUT / "logs" / f"{self.contestant.key}.log") as pid:
                     first_at = self._first_answer(launch.client)
+                    self.contestant.check_device(launch.client)
                     if setup in comparable[:1]:
                         yield self._overhead("Cold start to the first answer", "s", first_at - launched_at)
                     failed = False

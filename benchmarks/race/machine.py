@@ -29,10 +29,6 @@ def cpu_name() -> str:
     return _ask("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
 
 
-def gpu_name() -> str:
-    return _ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").replace("\n", ", ") or "a GPU"
-
-
 def cores() -> int:
     """The physical cores that this process may use."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

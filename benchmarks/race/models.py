@@ -56,12 +56,17 @@ def fetch(source: Source) -> RaceModel:
 def adopt(gguf: Path) -> RaceModel:
     """Put a file of the user's in the store."""
     name = "own/m" + re.sub(r"[^a-z0-9]+", "-", gguf.stem.lower())[:70]
+    stored = store(name, gguf)
+    with ollama_native.Model(stored, num_ctx=256, num_gpu=0) as model:
+        return RaceModel(gguf.stem, name, stored, model.is_embedding)
+
+
+def store(name: str, gguf: Path) -> Path:
+    """Returns the blob."""
     with TemporaryDirectory() as folder, terminal_progress(plain=True) as progress:
         modelfile = Path(folder) / "Modelfile"
         modelfile.write_text(f'FROM "{gguf.resolve()}"\n', encoding="utf-8")
-        stored = create(name, Modelfile.read(modelfile), Store(STORE), progress).weights[0]
-    with ollama_native.Model(stored, num_ctx=256, num_gpu=0) as model:
-        return RaceModel(gguf.stem, name, stored, model.is_embedding)
+        return create(name, Modelfile.read(modelfile), Store(STORE), progress).weights[0]
 
 
 class Reader:
@@ -69,7 +74,7 @@ class Reader:
 
     def __init__(self, gguf: Path) -> None:
         self._gguf = gguf
-        self._model = core.Model([gguf], gpu_layers=0, dry_run=True)
+        self._model = core.Model([gguf], dry_run=True)
         self._tokenizer = core.Tokenizer(self._model)
 
     def count(self, text: str) -> int:

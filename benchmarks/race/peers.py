@@ -14,7 +14,7 @@ AVX2_OPTIONS = (
 )
 
 _OLLAMA_PACKAGE = "ollama=0.24.0=cpu*"
-_LLAMA_CPP_OPTIONS = (
+LLAMA_CPP_OPTIONS = (
     "-DCMAKE_BUILD_TYPE=Release",
     "-DLLAMA_OPENSSL=OFF",
     "-DLLAMA_BUILD_TESTS=OFF",
@@ -39,7 +39,7 @@ def llama_server(*, avx2: bool = False) -> Path:
     if not binary.exists():
         tools.run(sys.executable, ROOT / "vendor" / "ggml" / "fetch.py", "--pristine", source)
         target_cpu = AVX2_OPTIONS if avx2 else ("-DGGML_NATIVE=ON",)
-        tools.build(source, build, "llama-server", *_LLAMA_CPP_OPTIONS, *target_cpu)
+        tools.build(source, build, "llama-server", *LLAMA_CPP_OPTIONS, *target_cpu)
     return binary
 
 

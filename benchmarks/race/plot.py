@@ -11,11 +11,11 @@ from matplotlib.ticker import StrMethodFormatter
 from benchmarks.race.results import BASELINE, OURS, Results
 
 # The background is left to the page, so every colour has a contrast of at least 3:1 with both white and near-black.
-_INK = "#78818c"
-_OUR_COLOUR = "#1f7ae0"
-_PEER_COLOURS = ("#c9730a", "#b455c8", "#1a9470")
-_STYLE: dict[Any, object] = {
-    **dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], _INK),
+INK = "#78818c"
+OUR_COLOUR = "#1f7ae0"
+PEER_COLOURS = ("#c9730a", "#b455c8", "#1a9470")
+STYLE: dict[Any, object] = {
+    **dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], INK),
     **dict.fromkeys(["axes.spines.top", "axes.spines.right", "axes.spines.left"], False),
     "font.size": 10,
     # The same samples then give the same file.
@@ -40,21 +40,21 @@ def ratios(results: Results) -> dict[str, dict[str, tuple[float, float, float]]]
 def draw(results: Results, target: Path) -> None:
     rows = ratios(results)
     names = [name for name in results.versions if any(name in field for field in rows.values())]
-    peer_colours = iter(_PEER_COLOURS)
+    peer_colours = iter(PEER_COLOURS)
     thickness = 0.8 / max(len(names), 1)
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(9, 1.3 + len(rows) * max(0.45, 0.2 * len(names))), layout="constrained")
         axes = figure.subplots()
         for index, name in enumerate(names):
-            colour = _OUR_COLOUR if name == OURS else next(peer_colours)
+            colour = OUR_COLOUR if name == OURS else next(peer_colours)
             offset = (index - (len(names) - 1) / 2) * thickness
             bars = {place + offset: field[name] for place, field in enumerate(rows.values()) if name in field}
             axes.barh(list(bars), [middle for _, middle, _ in bars.values()], 0.9 * thickness, color=colour, label=name)
             for place, (low, middle, high) in bars.items():
-                axes.plot([low, high], [place, place], color=_INK, linewidth=1.2, marker="|" if low < high else "")
+                axes.plot([low, high], [place, place], color=INK, linewidth=1.2, marker="|" if low < high else "")
                 if name == OURS:
                     axes.text(high, place, f"  {middle:.2f}×", color=colour, va="center", fontweight="bold")
-        axes.axvline(1, color=_INK, linewidth=1, linestyle="--", label=BASELINE)
+        axes.axvline(1, color=INK, linewidth=1, linestyle="--", label=BASELINE)
         axes.set_yticks(range(len(rows)), list(rows))
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)

@@ -11,7 +11,7 @@ _Standings: TypeAlias = Mapping[Row, Mapping[str, Sequence[Standing]]]
 _QUIET_CORES = 0.15
 
 
-def markdown(results: Results) -> str:
+def markdown(results: Results, *, losers: bool = True) -> str:
     standings = results.standings()
     device = f"{results.gpu} and {results.cpu}" if results.gpu else results.cpu
     disturbed = sum(sample.other_cores > _QUIET_CORES for sample in results.samples)
@@ -22,7 +22,7 @@ def markdown(results: Results) -> str:
         "For seconds and memory, lower is better.",
         _main_table(standings, list(results.versions)),
         _listed("", (f"{name}: {version}{_rounds(results, name)}" for name, version in results.versions.items())),
-        _listed("Settings that did worse:", _losers(standings)),
+        _listed("Settings that did worse:", _losers(standings) if losers else ()),
         _shares(results, standings),
         f"**The machine was not quiet:** other work took CPU during {disturbed} sample(s)." if disturbed else "",
         _listed("Not counted:", failures),

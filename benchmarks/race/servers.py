@@ -18,6 +18,7 @@ _START_TIMEOUT_S = 600
 _STOP_TIMEOUT_S = 10
 _POLL_S = 0.01
 """A cold start is timed through this wait."""
+_CHOICE_OF_GPU = ("OLLAMA_IGPU_ENABLE", "OLLAMA_LLM_LIBRARY", "OLLAMA_VULKAN")
 
 
 def free_port() -> int:
@@ -31,6 +32,7 @@ def running(launch: Launch, log: Path) -> Iterator[int]:
     """Yield the server's process id once it takes requests."""
     # The user's own settings for these programs must not decide a race.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OLLAMA_", "LLAMA_ARG_"))}
+    inherited |= {name: os.environ[name] for name in _CHOICE_OF_GPU if name in os.environ}
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         try:

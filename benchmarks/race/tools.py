@@ -28,10 +28,16 @@ def run(*command: str | Path, env: Mapping[str, str] | None = None) -> None:
         raise RaceError(f"`{' '.join(words)}` ended with status {status}")
 
 
-def build(source: Path, folder: Path, target: str, *options: str) -> None:
+def build(source: Path, folder: Path, target: str, *options: str, jobs: int = 0) -> None:
     """Configure a CMake project and bring one target up to date."""
     cmake, ninja = (find(name, f"build {target}", f"pip install {name}") for name in ("cmake", "ninja"))
     # With these, ccache serves one build folder from another wherever the flags are the same.
     env = {"CCACHE_BASEDIR": str(ROOT), "CCACHE_NOHASHDIR": "1"}
-    run(cmake, "-S", source, "-B", folder, "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={ninja}", *options, env=env)
-    run(cmake, "--build", folder, "--target", target, "--parallel", str(machine.cores()), env=env)
+    configure = [cmake, "-S", str(source), "-B", str(folder), "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={ninja}", *options]
+    # Ninja configures again by itself when a project's files change.
+    stamp = folder / "configured-with"
+    if not stamp.exists() or stamp.read_text() != repr(configure):
+        stamp.unlink(missing_ok=True)
+        run(*configure, env=env)
+        stamp.write_text(repr(configure))
+    run(cmake, "--build", folder, "--target", target, "--parallel", str(jobs or machine.cores()), env=env)
