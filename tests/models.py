@@ -45,13 +45,13 @@ def gpu_in_use():
     return next((each.name for each in devices if each.is_gpu and each.name not in passed_over(devices)), None)
 
 
-def native_model(*paths):
+def native_model(*paths, **settings):
     """For tests of the binding, which places nothing by itself: with `--gpu`, all layers go onto the GPU."""
     from ollama_native.native import core
     from ollama_native.planning.placement import all_on
 
-    gpu = gpu_in_use()
-    return core.Model(paths, gpus=list(all_on(gpu).gpus), packs=False) if gpu else core.Model(paths)
+    gpus = all_on(gpu).gpus if (gpu := gpu_in_use()) else ()
+    return core.Model(paths, gpus=list(gpus), packs=not gpus, **settings)
 
 
 def assert_same_apart_from_near_ties(reply, expected):

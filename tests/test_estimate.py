@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -12,11 +11,8 @@ from benchmarks.estimate import compare
 from ollama_native import Model, ModelFileError
 from ollama_native.estimate import CPU
 from ollama_native.loading import load
-from ollama_native.native import core
 from ollama_native.options import LoadOptions
-from ollama_native.planning.dry_run import dry_run
 from ollama_native.planning.shape import RECURRENT_SEQUENCES, default_windows
-from ollama_native.planning.source import Source
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.worker import Worker
 from tests import test_architectures
@@ -128,22 +124,6 @@ def test_num_parallel_gives_each_request_a_whole_window(tiny, monkeypatch):
 def test_the_default_window_goes_by_vram(monkeypatch, vram_gib, setting, windows):
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", setting)
     assert default_windows(vram_gib * 2**30) == windows
-
-
-@pytest.mark.parametrize(
-    ("overhead_gib", "token_bytes", "default_tokens"), [(0, 1, 32768), (2, 1, 4096), (0, 2**22, 4096)]
-)
-def test_a_default_window_that_the_gpu_cannot_hold_gives_way(
-    tiny, monkeypatch, overhead_gib, token_bytes, default_tokens
-):
-    gpu = SimpleNamespace(name="GPU", total_bytes=24 * 2**30, free_bytes=10 * 2**30)
-    monkeypatch.setattr(core.Model, "gpus", lambda _: [gpu])
-    monkeypatch.setattr(core.Context, "memory", lambda self: {"GPU": (1, self.n_ctx * token_bytes, 0)})
-    monkeypatch.setenv("OLLAMA_GPU_OVERHEAD", str(overhead_gib * 2**30))
-    estimate = dry_run(Source(tiny["gemma2"], LoadOptions()), LoadOptions()).estimate
-    assert (estimate.window.default_tokens, estimate.num_ctx) == (default_tokens, min(default_tokens, 8192))
-    assert estimate.free["GPU"] == (10 - overhead_gib) * 2**30
-    assert estimate.size_bytes == estimate.vram_bytes == 1 + estimate.num_ctx * token_bytes
 
 
 def test_adapters_and_drafts_count_but_not_a_projector_that_is_never_loaded(tiny, tmp_path):

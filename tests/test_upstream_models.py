@@ -17,6 +17,7 @@ import transformers
 from ollama_native.formats import upstream
 from ollama_native.native import core
 from tests.formats import vocabularies
+from tests.models import native_model
 from tests.saving import assert_states_are_restored
 from tests.test_architectures import SAMPLING, assert_nothing_changes_a_reply
 
@@ -134,7 +135,7 @@ def cases(*type_names):
 
 
 def logits_in_runs(path, lengths):
-    context = core.Context(core.Model([path]), n_ctx=256, n_batch=128, n_seq=1, n_outputs=128, threads=2)
+    context = core.Context(native_model(path), n_ctx=256, n_batch=128, n_seq=1, n_outputs=128, threads=2)
     rows = []
     for length in lengths:
         batch = core.Batch()

@@ -66,8 +66,8 @@ void bind_context(py::module_& module) {
                          bool split, bool borrows_gpu) {
                  const int* count = std::get_if<int>(&threads);
                  auto shared = count ? std::make_shared<Threads>(*count) : std::get<1>(threads);
-                 const ContextSettings settings{n_ctx,      n_batch, n_seq,      n_outputs.value_or(n_seq),
-                                                embeddings, ranks,   cache_type, flash_attention,
+                 const ContextSettings settings{n_ctx,      n_batch,    n_seq,      n_outputs.value_or(n_seq),
+                                                embeddings, ranks,      cache_type, flash_attention,
                                                 split,      borrows_gpu};
                  return make_without_gil<Context>(std::move(model), settings, std::move(shared));
              }),

@@ -28,11 +28,16 @@ const ggml_tensor* partner(const ggml_tensor* node, ggml_op op, const ggml_tenso
     return other && other != operand && has_float_rows(other) ? other : nullptr;
 }
 
+// In a graph that is split between devices, a result that was copied from a GPU has no operation either.
+bool is_weight(const ggml_tensor* tensor) {
+    return tensor->op == GGML_OP_NONE && !(tensor->flags & GGML_TENSOR_FLAG_INPUT) && tensor->buffer &&
+           ggml_backend_buffer_get_usage(tensor->buffer) != GGML_BACKEND_BUFFER_USAGE_COMPUTE;
+}
+
 // The same, where the other operand is a row of the model's weights. No result can ever take its memory.
 const float* weight_row(const ggml_tensor* node, ggml_op op, const ggml_tensor* operand) {
     const ggml_tensor* row = partner(node, op, operand);
-    const bool fits = row && row->op == GGML_OP_NONE && !(row->flags & GGML_TENSOR_FLAG_INPUT) && ggml_is_vector(row) &&
-                      row->ne[0] == operand->ne[0];
+    const bool fits = row && is_weight(row) && ggml_is_vector(row) && row->ne[0] == operand->ne[0];
     return fits ? static_cast<const float*>(row->data) : nullptr;
 }
 

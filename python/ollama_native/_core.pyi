@@ -256,9 +256,9 @@ class Context:
         
         It tells a slow batch from a hung one.
         """
-    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False, ranks: bool = False, cache_type: str = 'f16', flash_attention: bool | None = None, split: bool = False) -> None:
+    def __init__(self, model: Model, *, n_ctx: typing.SupportsInt | typing.SupportsIndex, n_batch: typing.SupportsInt | typing.SupportsIndex, n_seq: typing.SupportsInt | typing.SupportsIndex, threads: typing.SupportsInt | typing.SupportsIndex | Threads, n_outputs: typing.SupportsInt | typing.SupportsIndex | None = None, embeddings: bool = False, ranks: bool = False, cache_type: str = 'f16', flash_attention: bool | None = None, split: bool = False, borrows_gpu: bool = True) -> None:
         """
-        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence. With `ranks`, an embedding is the output of the model's classifier. With `split`, each sequence has an equal part of the cells to itself.
+        `threads` is a number, or those of another context. A batch has logits for at most `n_outputs` rows, by default one for each sequence. With `ranks`, an embedding is the output of the model's classifier. With `split`, each sequence has an equal part of the cells to itself. With `borrows_gpu`, weights that the CPU holds as stored are copied to a GPU for each large batch.
         """
     def checkpoint(self, sequence: typing.SupportsInt | typing.SupportsIndex) -> Checkpoint:
         ...

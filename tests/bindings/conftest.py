@@ -1,11 +1,12 @@
 import pytest
 
 from ollama_native.native import core
+from tests.models import native_model
 
 
 @pytest.fixture(scope="package")
 def model(text_gguf):
-    return core.Model([str(text_gguf)])
+    return native_model(text_gguf)
 
 
 @pytest.fixture

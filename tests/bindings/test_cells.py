@@ -3,6 +3,7 @@ import pytest
 
 from ollama_native.native import core
 from tests.bindings.test_context import batch_of, next_logits, similar
+from tests.models import native_model
 from tests.test_architectures import WINDOW_TOKENS, on_our_kernels, write_model
 
 TOKENS = list(range(100, 140))
@@ -10,7 +11,7 @@ TOKENS = list(range(100, 140))
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    return core.Model([write_model(tmp_path_factory.mktemp("cells") / "gpt2.gguf", "gpt2")])
+    return native_model(write_model(tmp_path_factory.mktemp("cells") / "gpt2.gguf", "gpt2"))
 
 
 def context_of(model, n_seq=2, **settings):
@@ -69,7 +70,7 @@ def test_a_range_that_is_not_held_is_refused(tiny, arguments):
 
 
 def test_a_context_says_how_much_it_can_export(tiny, tmp_path):
-    sliding, crowded = context_of(core.Model([write_model(tmp_path / "gemma2", "gemma2")])), context_of(tiny, n_seq=256)
+    sliding, crowded = context_of(native_model(write_model(tmp_path / "gemma2", "gemma2"))), context_of(tiny, n_seq=256)
     assert context_of(tiny).most_exported_cells == 256
     assert sliding.most_exported_cells == WINDOW_TOKENS
     assert crowded.most_exported_cells == 0
@@ -80,7 +81,7 @@ def test_a_context_says_how_much_it_can_export(tiny, tmp_path):
 
 
 def test_a_hybrid_model_takes_cells_and_then_the_state_at_their_end(tmp_path):
-    model = core.Model([write_model(tmp_path / "lfm2", "lfm2")])
+    model = native_model(write_model(tmp_path / "lfm2", "lfm2"))
     source, target = context_of(model), context_of(model)
     next_logits(source, 0, TOKENS[:30], 0)
     state = bytes(source.checkpoint(0))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from ollama_native.native import core
+from tests.models import native_model
 from tests.test_architectures import write_model
 
 TOKENS = list(range(1000, 1040))
@@ -59,7 +60,7 @@ def test_contexts_share_threads_that_outlive_the_first(model):
 
 
 def test_a_checkpoint_takes_a_copy_of_a_recurrent_sequence_back(tmp_path, context):
-    hybrid = core.Model([write_model(tmp_path / "hybrid.gguf", "lfm2")])
+    hybrid = native_model(write_model(tmp_path / "hybrid.gguf", "lfm2"))
     recurrent, tokens = core.Context(hybrid, n_ctx=256, n_batch=64, n_seq=2, threads=1), list(range(10, 40))
     next_logits(recurrent, 0, tokens[:20], 0)
     checkpoint = recurrent.checkpoint(0)
@@ -143,7 +144,7 @@ def test_a_wrong_call_raises_and_leaves_the_context_usable(model, context, name,
 
 
 def test_a_dry_run_predicts_memory_and_cannot_compute(text_gguf, context):
-    outline = core.Context(core.Model([str(text_gguf)], dry_run=True), n_ctx=256, n_batch=64, n_seq=2, threads=2)
+    outline = core.Context(native_model(text_gguf, dry_run=True), n_ctx=256, n_batch=64, n_seq=2, threads=2)
 
     def total(context):
         return sum(map(sum, context.memory().values()))
@@ -155,7 +156,7 @@ def test_a_dry_run_predicts_memory_and_cannot_compute(text_gguf, context):
 
 
 def test_a_context_keeps_its_model_alive(text_gguf):
-    context = core.Context(core.Model([str(text_gguf)]), n_ctx=256, n_batch=64, n_seq=1, threads=2)
+    context = core.Context(native_model(text_gguf), n_ctx=256, n_batch=64, n_seq=1, threads=2)
     gc.collect()
     assert np.isfinite(next_logits(context, 0, TOKENS, 0)).all()
 

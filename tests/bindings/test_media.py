@@ -3,6 +3,7 @@ import pytest
 
 from ollama_native.native import core
 from tests.families import tiny
+from tests.models import gpu_in_use, native_model
 
 SIDE = 64
 PIXELS = np.random.default_rng(0).bytes(3 * SIDE * SIDE)
@@ -10,12 +11,12 @@ PIXELS = np.random.default_rng(0).bytes(3 * SIDE * SIDE)
 
 @pytest.fixture(scope="module")
 def gemma():
-    return core.Model(tiny.converted("gemma3").weights)
+    return native_model(*tiny.converted("gemma3").weights)
 
 
 @pytest.fixture(scope="module")
 def projector(gemma):
-    return core.Projector(tiny.converted("gemma3").projectors[0], gemma, threads=1)
+    return core.Projector(tiny.converted("gemma3").projectors[0], gemma, threads=1, gpu=gpu_in_use())
 
 
 def tile_of(projector, rgb=PIXELS):

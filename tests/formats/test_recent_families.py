@@ -21,6 +21,7 @@ from tests.families.oracle import Oracle
 from tests.formats.checkpoints import convert, edit_json, edit_tensors
 from tests.formats.ggufs import tensors_of
 from tests.formats.reference import errors
+from tests.models import native_model
 
 FAMILIES = ["qwen3_next", "qwen3_5_text", "qwen3_5_moe", "gpt_oss", "glm4_moe_lite"]
 
@@ -34,7 +35,7 @@ def typical_error(path, oracle):
     """Not the worst, since rounding sends a few tokens to another expert."""
     tokens, batch = list(range(100, 160)), core.Batch()
     batch.add(0, tokens, 0, len(tokens))
-    context = core.Context(core.Model([path]), n_ctx=64, n_batch=64, n_seq=1, n_outputs=64, threads=1)
+    context = core.Context(native_model(path), n_ctx=64, n_batch=64, n_seq=1, n_outputs=64, threads=1)
     assert context.process(batch)
     return np.median(errors([context.logits(row) for row in range(len(tokens))], oracle.logits(tokens)))
 

@@ -129,15 +129,17 @@ class Planner:
             room = {gpu: choice.room[gpu] + misjudged.get(gpu, 0) for gpu in predicted}
             over = [gpu for gpu in room if run.estimate.on(gpu) > room[gpu]]
             if not over or not choice.fits:
-                return choice, run if choice.is_cramped else self._widened(run, room)
+                return choice, run if choice.is_cramped else self._widened(
+                    run, room | {CPU: machine.available_memory()}
+                )
             # That rules this placement out.
             misjudged |= {gpu: run.estimate.on(gpu) - predicted[gpu] for gpu in over}
 
     def _widened(self, run: DryRun, room: Mapping[str, int]) -> DryRun:
-        """With the largest batch for which the same GPUs have room."""
+        """With the largest batch for which the same devices have room."""
         for shape in run.plan.shape.roomier(self._options) if run.estimate.offloaded else ():
             wider = self._measure(run.plan.placement, shape)
-            if all(wider.estimate.on(gpu) <= size for gpu, size in room.items()):
+            if all(wider.estimate.on(device) <= size for device, size in room.items()):
                 return wider
         return run
 

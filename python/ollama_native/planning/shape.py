@@ -35,6 +35,8 @@ class Shape:
     flash_attention: bool | None
     may_split: bool = False
     """Whether each sequence could have its window to itself, at no cost in memory or features."""
+    borrows_gpu: bool = True
+    """Whether weights that the CPU holds as stored are copied to a GPU for each large batch."""
 
     def roomier(self, options: LoadOptions) -> list["Shape"]:
         """With larger batches, best first, for GPUs that hold all layers and have memory to spare."""
@@ -63,6 +65,7 @@ class Shape:
             ranks=self.ranks,
             cache_type=self.cache_type,
             flash_attention=self.flash_attention,
+            borrows_gpu=self.borrows_gpu,
             split=split,
         )
 

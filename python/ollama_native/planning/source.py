@@ -78,6 +78,9 @@ class Source:
             needs = {CPU: Need()} | {device: Need(*sizes) for device, sizes in trial.memory().items()}
             layouts = trial.weight_layouts()
         is_mostly_packed = 2 * layouts.get("file", 0) < needs[CPU].weights
+        if placement.gpus and is_mostly_packed and shape.borrows_gpu:
+            # Packed matrices cannot move, so only the norms and biases between them would go to the GPU and back.
+            return self.measure(outline, placement, replace(shape, borrows_gpu=False))
         # As much again as the cache, which has a state for each sequence.
         checkpoints = sum(need.cache for need in needs.values()) if outline.is_recurrent else 0
         needs[CPU] += Need(cache=checkpoints, working=_host_bytes(outline, shape))
