@@ -1,8 +1,8 @@
 """Markdown, and the elements that it must become. Attributes that do not tell cases apart are left out."""
 
 CASES = {
-    "# One\n## Two ##\n###### Six\n#tag": "<h3>One</h3><h4>Two</h4><h6>Six</h6><p>#tag</p>",
-    "Title\n===\nMore\n---\n\n---\n* * *": "<h3>Title</h3><h4>More</h4><hr><hr>",
+    "# One\n### Two ##\n###### Six\n#tag": "<h3>One</h3><h4>Two</h4><h6>Six</h6><p>#tag</p>",
+    "Title\n===\nMore\n---\n\n---\n* * *": "<h3>Title</h3><h3>More</h3><hr><hr>",
     "one\r\ntwo\r\n\r\nthree": "<p>one<br>two</p><p>three</p>",
     "*a* **b** ***c*** _d_ ~~e~~": (
         "<p><em>a</em> <strong>b</strong> <em><strong>c</strong></em> <em>d</em> <del>e</del></p>"

@@ -294,9 +294,10 @@ def test_it_works_under_a_prefix_on_plain_http_and_explains_a_proxys_faults(visi
     expect(tab.replies.last).to_contain_text(re.compile("Half.*The connection to the server was lost"))
     proxy.keeps_host = False
     tab.button("Retry").click()
-    expect(tab.replies.last).to_contain_text("OLLAMA_ORIGINS")
-    tab.page.context.set_offline(True)
-    tab.button("Retry").click()
+    expect(tab.notices).to_contain_text(re.compile("the earlier reply stays.*OLLAMA_ORIGINS"))
+    expect(tab.answers.last).to_have_text("Half")
+    tab.page.route("**/api/chat", lambda route: route.abort())
+    tab.ask("Still there?")
     expect(tab.replies.last).to_contain_text("The server cannot be reached")
 
 
@@ -354,8 +355,10 @@ def test_conversations_outlive_a_reload_and_can_be_exported_deleted_and_brought_
     tab.button("New chat").click()
     assert said(tab.ask("Two", "Second.")) == ["Two"]
     tab.field("Title").fill("Renamed")
+    tab.box.fill("Not sent yet")
     tab.wait_until_saved()
     tab.page.reload()
+    expect(tab.box).to_have_value("Not sent yet")
     expect(tab.answers).to_have_text(["Second."])
     expect(tab.titles).to_have_text(["Renamed", "One"])
     tab.titles.last.click()

@@ -13,7 +13,7 @@ import { Speedometer } from "./speed.js";
 import * as transcript from "./transcript.js";
 import { shortName } from "./units.js";
 
-// The most of a reply that a crash can lose.
+// How much of a reply a crash of the browser may lose.
 const SAVE_MS = 1000;
 
 let current = new Conversation();
@@ -108,7 +108,9 @@ async function reply(conversation) {
   shelf.save(conversation);
   if (conversation !== current) return;
   draw();
-  announce(message.ending === "stopped" ? "Stopped" : (message.error ?? transcript.spoken(message)));
+  if (message.ending === "stopped") announce("Stopped");
+  else if (conversation.messages.includes(message)) announce(message.error ?? transcript.spoken(message));
+  else notify("message", `The retry gave nothing, so the earlier reply stays. ${message.error ?? ""}`);
 }
 
 function change(fields) {
@@ -141,9 +143,11 @@ async function remove(id) {
 
 /** Takes over what another tab wrote, unless this one has changes of its own, which will then become a copy. */
 async function catchUp(id) {
+  if (document.hidden) return;
   const before = current;
   const found = id === before.head.id && shelf.isSaved(before) && (await shelf.open(id));
-  if (found && current === before && shelf.isSaved(before) && !composer.draft().replacesLast) {
+  const isNewer = found && found.head.revision !== before.head.revision;
+  if (isNewer && current === before && shelf.isSaved(before) && !composer.draft().replacesLast) {
     current = found;
     options.show(current.head);
   }
@@ -173,6 +177,7 @@ shelf.events.addEventListener("copy", ({ detail }) => {
   draw();
 });
 addEventListener("hashchange", openAddress);
+document.addEventListener("visibilitychange", () => catchUp(current.head.id));
 
 byId("export").addEventListener("click", download);
 byId("new-chat").addEventListener("click", () => {

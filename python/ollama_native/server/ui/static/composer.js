@@ -3,6 +3,7 @@
 import { byId, element, iconButton, isTouch, setIcon } from "./dom.js";
 import { readImage } from "./images.js";
 import { announce, notify, withdraw } from "./notices.js";
+import { recall, remember } from "./preferences.js";
 
 /** "send" and "stop". */
 export const events = new EventTarget();
@@ -99,7 +100,11 @@ button.addEventListener("click", (event) => {
   else if (event.detail < 2) stop();
 });
 
+write({ content: recall("draft") });
+addEventListener("pagehide", () => remember("draft", box.value, { lasting: false }));
+
 box.addEventListener("input", fit);
+addEventListener("resize", fit);
 box.addEventListener("keydown", (event) => {
   // Safari ends a composition before its Enter arrives, and marks that key only by this code.
   const isComposing = event.isComposing || event.keyCode === 229;

@@ -48,9 +48,12 @@ export class Conversation {
     this.head.title ||= [...content.replace(/\s+/g, " ").trim()].slice(0, TITLE_CHARACTERS).join("") || "An image";
   }
 
-  /** Answers the user's last message, in place of any earlier answer. `onChunk` gets the reply as it grows. */
+  /**
+   * Answers the user's last message, and resolves to the reply. `onChunk` gets it as it grows.
+   * It takes the place of an earlier answer, unless it ends with nothing to show.
+   */
   async reply(capabilities, onChunk) {
-    this.messages.length = this.#lastTurn() + 1;
+    const [earlier] = this.messages.splice(this.#lastTurn() + 1);
     const body = this.request(capabilities);
     const reply = { role: "assistant", content: "", thinking: "", model: this.head.model };
     this.messages.push(reply);
@@ -69,6 +72,7 @@ export class Conversation {
     } catch (error) {
       Object.assign(reply, signal.aborted ? { ending: "stopped" } : { ending: "error", error: error.message });
     }
+    if (earlier?.content && !reply.content && !reply.thinking) this.messages.splice(-1, 1, earlier);
     this.#replying = null;
     return reply;
   }

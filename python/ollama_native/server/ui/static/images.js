@@ -23,7 +23,9 @@ export async function readImage(file) {
 }
 
 function asJpeg(image, scale) {
-  const [width, height] = [image.naturalWidth, image.naturalHeight].map((side) => Math.max(1, Math.floor(side * scale)));
+  const [width, height] = [image.naturalWidth, image.naturalHeight].map((side) =>
+    Math.max(1, Math.floor(side * scale)),
+  );
   const canvas = element("canvas", { width, height });
   const context = canvas.getContext("2d");
   // The server too puts what is transparent on white.

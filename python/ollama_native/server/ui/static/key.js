@@ -40,11 +40,11 @@ function keep(key) {
 byId("key-form").addEventListener("submit", (event) => {
   event.preventDefault();
   const key = field.value.trim();
-  if (/^[ -~]+$/.test(key)) {
+  if (/^[!-~]+$/.test(key)) {
     keep(key);
     dialog.close();
   } else {
-    byId("key-problem").replaceChildren(problem("A key has only ASCII letters, digits and punctuation."));
+    byId("key-problem").replaceChildren(problem("A key has only ASCII letters, digits and punctuation, and no space."));
   }
 });
 

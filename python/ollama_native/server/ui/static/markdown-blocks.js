@@ -10,8 +10,6 @@ const QUOTE = /^ *> ?/;
 const ITEM = /^( *)(?:[-*+]|(\d{1,9})[.)])(?: {1,4}|$)/;
 const TASK = /^\[([ xX])\] /;
 const DEEPEST = 12;
-// The page has a first level, and each message a second.
-const TOP_HEADING = 3;
 
 const isBlank = (line) => !line.trim();
 const indentOf = (line) => line.search(/[^ ]|$/);
@@ -20,7 +18,7 @@ const indentOf = (line) => line.search(/[^ ]|$/);
 export function blocks(lines, depth = 0) {
   const readers = depth < DEEPEST ? [code, heading, rule, quote, list, table, paragraph] : [paragraph];
   const found = [];
-  for (let start = 0; start < lines.length; ) {
+  for (let start = 0; start < lines.length;) {
     if (isBlank(lines[start])) {
       start++;
       continue;
@@ -57,7 +55,8 @@ function code(lines, start) {
   return { tree: node("figure", [caption, body], { dir: "ltr" }), end: end + 1 };
 }
 
-const titled = (level, text) => node(`h${Math.min(6, TOP_HEADING + level - 1)}`, inline(text));
+// The page has the first level and each message the second. Models begin with either of their top two.
+const titled = (level, text) => node(`h${Math.min(6, Math.max(3, level + 1))}`, inline(text));
 
 function heading(lines, start) {
   const [, marks, text] = HEADING.exec(lines[start]) ?? [];

@@ -77,6 +77,7 @@ export class ReplyView {
       ...(figures.warnings ?? []),
     ];
     const copy = content && copyButton("Copy reply", () => content);
+    if (error) this.#retry.append("Retry");
     this.#footer = element("footer", {}, copy, this.#retry, element("span", {}, caption(this.#message)));
     this.node.append(
       ...warnings.map((text) => element("p", { class: "notice calm" }, text)),

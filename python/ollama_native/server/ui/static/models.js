@@ -45,7 +45,13 @@ export function pick(name) {
 
 /** Picks a model by the name that it was pulled under, and returns whether it can chat. */
 export function pickPulled(name) {
-  const spelt = (text) => text.toLowerCase().replace(/:latest$/, "").split("/").slice(-2).join("/");
+  const spelt = (text) =>
+    text
+      .toLowerCase()
+      .replace(/:latest$/, "")
+      .split("/")
+      .slice(-2)
+      .join("/");
   const model = models?.find((each) => [spelt(each.name), `library/${spelt(each.name)}`].includes(spelt(name)));
   if (model) pick(model.name);
   return Boolean(model);
@@ -53,7 +59,8 @@ export function pickPulled(name) {
 
 export function show(name) {
   const rows = (models ?? []).map((model) => [model.name, describe(model)]);
-  if (!find(name)) rows.unshift([name, name ? `${shortName(name)}${models ? " (not on the server)" : ""}` : "No model"]);
+  if (!find(name))
+    rows.unshift([name, name ? `${shortName(name)}${models ? " (not on the server)" : ""}` : "No model"]);
   // Drawing it again would close it under the user's hand.
   if (drawn !== JSON.stringify(rows)) {
     drawn = JSON.stringify(rows);

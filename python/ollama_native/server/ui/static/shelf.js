@@ -14,13 +14,12 @@ const otherTabs = new BroadcastChannel("ollama-native");
 // Those of which the page knows more than the store does, each with the number of its latest save.
 const unsaved = new Map();
 const failed = new Set();
-// For each conversation, the finished messages of its stored revision.
+// For each conversation, the messages of its stored revision, less a reply that was still growing.
 const stored = new WeakMap();
 let saves = 0;
 let queue = Promise.resolve();
 
 const tell = (type, id) => events.dispatchEvent(new CustomEvent(type, { detail: id }));
-const finished = (messages) => messages.filter((message) => message.role === "user" || message.ending);
 
 function inTurn(work) {
   const done = queue.then(work);
@@ -44,7 +43,7 @@ export async function open(id) {
   const found = await database.read(id).catch(unreadable);
   if (!found) return null;
   const conversation = new Conversation(found.head, found.messages);
-  stored.set(conversation, finished(found.messages));
+  stored.set(conversation, [...found.messages]);
   return conversation;
 }
 
@@ -90,7 +89,8 @@ async function writeOrCopy(conversation) {
 async function write(conversation) {
   const { head } = conversation;
   const messages = [...conversation.messages];
-  const [before, after] = [stored.get(conversation) ?? [], finished(messages)];
+  const before = stored.get(conversation) ?? [];
+  const after = conversation.busy ? messages.slice(0, -1) : messages;
   const changed = messages.findIndex((message, position) => message !== before[position]);
   const revision = newId();
   const base = { replaces: head.revision, unchanged: changed < 0 ? messages.length : changed };

@@ -29,5 +29,10 @@ function row({ id, title, failed }, isCurrent, onDelete) {
     failed && element("span", { class: "unsaved" }, "Not saved "),
     name,
   );
-  return element("li", { "data-id": id }, link, iconButton("trash", `Delete ${name}`, () => onDelete(id)));
+  return element(
+    "li",
+    { "data-id": id },
+    link,
+    iconButton("trash", `Delete ${name}`, () => onDelete(id)),
+  );
 }

@@ -42,7 +42,10 @@ export class Speedometer {
       figures.prompt_eval_count && `Prompt of ${counted(figures.prompt_eval_count, "token")}`,
       figures.peak_memory && `Peak memory ${bytes(figures.peak_memory)}`,
     ];
-    this.#show(tokensPerSecond(figures), notes.filter(Boolean).join("\n") || "No reply arrived");
+    const speed = tokensPerSecond(figures);
+    // It was over before a line could be drawn.
+    if (speed && this.#points.length < 2) this.#points = [this.#asked, performance.now()].map((time) => [time, speed]);
+    this.#show(speed, notes.filter(Boolean).join("\n") || "No reply arrived");
   }
 
   #sample() {

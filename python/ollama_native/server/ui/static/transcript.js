@@ -13,15 +13,17 @@ const list = byId("messages");
 let views = new Map();
 let following = true;
 let lastTop = 0;
-let drawing = false;
+let undrawn = null;
 let restMs = 0;
 
 /** `actions` has `retry` and `edit`. */
 export function show({ messages, busy }, actions) {
-  const viewOf = (message) => views.get(message) ?? new (message.role === "user" ? UserView : ReplyView)(message, actions);
+  const viewOf = (message) =>
+    views.get(message) ?? new (message.role === "user" ? UserView : ReplyView)(message, actions);
   views = new Map(messages.map((message) => [message, viewOf(message)]));
   const nodes = [...views.values()].map((view) => view.node);
-  for (const node of [...list.children]) if (!nodes.includes(node)) node.remove();
+  const wanted = new Set(nodes);
+  for (const node of [...list.children]) if (!wanted.has(node)) node.remove();
   list.append(...nodes.slice(list.children.length));
 
   const lastTurn = messages.findLastIndex((message) => message.role === "user");
@@ -33,16 +35,17 @@ export function show({ messages, busy }, actions) {
 
 /** Draws the open conversation's growing reply, soon. */
 export function grow(reply) {
-  if (drawing || !views.has(reply)) return;
-  drawing = true;
-  const draw = () => {
-    const started = performance.now();
-    drawing = false;
-    if (!reply.ending) views.get(reply)?.update({ growing: true, canRedo: false });
-    keepUp();
-    restMs = REST * (performance.now() - started);
-  };
-  setTimeout(() => requestAnimationFrame(draw), Math.max(LEAST_REST_MS, restMs));
+  if (!views.has(reply)) return;
+  if (!undrawn) setTimeout(() => requestAnimationFrame(draw), Math.max(LEAST_REST_MS, restMs));
+  undrawn = reply;
+}
+
+function draw() {
+  const started = performance.now();
+  if (!undrawn.ending) views.get(undrawn)?.update({ growing: true, canRedo: false });
+  undrawn = null;
+  keepUp();
+  restMs = REST * (performance.now() - started);
 }
 
 /** As a screen reader should say it, without Markdown's marks. */
