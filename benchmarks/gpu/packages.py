@@ -10,7 +10,8 @@ from benchmarks.gpu import kit
 from benchmarks.race import environments
 from benchmarks.race.errors import RaceError
 
-_TOOLS = ("ninja", "pybind11>=3.0", "pytest>=8", "pytest-timeout", "pytest-xdist>=3.8", "hypothesis")
+_TO_BUILD = ("ninja", "pybind11>=3.0")
+_TO_TEST = ("gguf>=0.17", "hypothesis", "ollama", "openai", "pytest>=8", "pytest-timeout", "pytest-xdist>=3.8")
 _TOO_LARGE_TO_PACK = ("cmake>=3.25", "matplotlib>=3.7", "scikit-build-core>=0.11")
 """The last is only for fetching llama.cpp."""
 
@@ -19,7 +20,7 @@ def requirements() -> list[str]:
     # Python 3.10 reads no TOML, but this array is also a list.
     listed = re.search(r"^dependencies = (\[.*?^\])", (kit.ROOT / "pyproject.toml").read_text(), re.M | re.S)
     assert listed
-    return [*ast.literal_eval(listed[1]), *_TOOLS]
+    return [*ast.literal_eval(listed[1]), *_TO_BUILD, *_TO_TEST]
 
 
 def install(folder: Path) -> None:

@@ -45,7 +45,7 @@ def _all(arguments: argparse.Namespace, folder: Path, results: Path) -> list[str
         _check_built(on_gpu)
         _check_unchanged(results, {"-D": arguments.defines, "--llama-server": str(binary), "--threads": threads})
     if "tests" in arguments.steps and on_gpu:
-        failures += testing.run(results, ["--gpu", "tests/gpu"])
+        failures += testing.run(results, ["--gpu", "--exhaustive", "tests/gpu"])
     if "build" in arguments.steps and not arguments.llama_server:
         _build_peer(arguments, folder)
     if "sweep" in arguments.steps:

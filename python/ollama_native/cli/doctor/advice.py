@@ -75,8 +75,8 @@ def _are_one(card: Card, gpu: Gpu, hardware: Hardware) -> bool:
 
 
 def _reasons(card: Card, module: Module) -> Iterator[str]:
-    if not module.libraries:
-        return
+    if module.failure:
+        return  # That is reason enough, and the back ends may not have been asked.
     vendor = _VENDORS[card.vendor]
     suited = [library for library in module.libraries if library.name in vendor.backends]
     if not suited:

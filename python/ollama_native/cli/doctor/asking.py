@@ -18,7 +18,6 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from ollama_native.cli.docto
 _MARK = "ollama-native says "
 """Drivers print to standard output too."""
 _TIMEOUT_S = 60
-_REINSTALL = "install ollama-native again, on this machine"
 
 
 class _Silent(Exception):
@@ -30,17 +29,19 @@ def ask() -> Module:
         return _ask({})
     except _Silent as cause:
         ending = str(cause)
+    if settings.text("GGML_BACKEND_PATH"):
+        with suppress(_Silent):
+            failure = f"loading the library in GGML_BACKEND_PATH {ending}; correct or unset it"
+            return replace(_ask({"GGML_BACKEND_PATH": ""}), failure=failure)
     try:
         module = _ask({"OLLAMA_LLM_LIBRARY": "cpu", "GGML_BACKEND_PATH": ""})
     except _Silent as cause:
-        return Module(failure=f"loading the compiled module {cause}; {_REINSTALL}")
+        return Module(failure=f"loading the compiled module {cause}; install ollama-native again, on this machine")
     cpu, *others = module.libraries
-    tried = tuple(map(_alone, others))
-    if settings.text("GGML_BACKEND_PATH") and all(library.devices or library.features for library in tried):
-        remedy = "correct or unset GGML_BACKEND_PATH"
-    else:
-        remedy = "update the GPU's driver, or set OLLAMA_LLM_LIBRARY to cpu or to a back end that works"
-    return replace(module, libraries=(cpu, *tried), failure=f"loading the GPU back ends {ending}; {remedy}")
+    remedy = "update the GPU's driver, or set OLLAMA_LLM_LIBRARY to cpu or to a back end that works"
+    return replace(
+        module, libraries=(cpu, *map(_alone, others)), failure=f"loading the GPU back ends {ending}; {remedy}"
+    )
 
 
 def _alone(library: Library) -> Library:
