@@ -22,7 +22,7 @@ RUN --mount=type=bind,target=/src,rw --mount=type=cache,target=/root/.cache \
 # Ubuntu's glslc leaves out the shaders that use a GPU's matrix units.
 FROM mambaorg/micromamba:2.3.3 AS vulkan-sdk
 RUN micromamba create --yes --prefix /opt/conda/envs/vulkan --channel conda-forge \
-    libvulkan-headers libvulkan-loader shaderc=2025.5 spirv-headers spirv-tools=2026.2
+    glslang=16.2 libvulkan-headers libvulkan-loader shaderc=2025.5 spirv-headers spirv-tools=2026.2
 
 FROM ubuntu:24.04 AS build-vulkan
 ENV VULKAN_SDK=/opt/conda/envs/vulkan

@@ -90,7 +90,7 @@ jobs:
           init-shell: none
           create-args: >-
             ccache
-            ${{ matrix.library == 'vulkan' && 'shaderc=2025.5 spirv-tools=2026.2 spirv-headers libvulkan-headers libvulkan-loader' || '' }}
+            ${{ matrix.library == 'vulkan' && 'shaderc=2025.5 glslang=16.2 spirv-tools=2026.2 spirv-headers libvulkan-headers libvulkan-loader' || '' }}
       - name: Install the tools for macOS
         if: runner.os == 'macOS'
         run: brew install ccache
