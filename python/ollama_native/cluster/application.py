@@ -1,6 +1,7 @@
 """Lays a cluster out as Serve deployments: one for each model, and the gateway in front of them."""
 
 import os
+from typing import Any
 
 from ray import serve
 from ray.serve.config import RequestRouterConfig
@@ -52,6 +53,11 @@ def deployment(served: Served, router: type[RequestRouter] = AffinityRouter) -> 
         "initial_replicas": max(1, served.fewest),
         "target_ongoing_requests": max(1, parallel / 2),
     }
+    routing: dict[str, Any] = {
+        "request_router_class": router,
+        "request_router_kwargs": {"parallel": parallel},
+        "max_backoff_s": _RETRY_S,
+    }
     return serve.deployment(
         name=served.deployment,
         **({"num_replicas": served.most} if served.fewest == served.most else {"autoscaling_config": scaling}),
@@ -61,9 +67,7 @@ def deployment(served: Served, router: type[RequestRouter] = AffinityRouter) -> 
         max_constructor_retry_count=3,
         graceful_shutdown_timeout_s=_DRAIN_S,
         logging_config=_QUIET,
-        request_router_config=RequestRouterConfig(
-            request_router_class=router, request_router_kwargs={"parallel": parallel}, max_backoff_s=_RETRY_S
-        ),
+        request_router_config=RequestRouterConfig(**routing),
     )(Replica)
 
 
