@@ -51,7 +51,9 @@ class Reply:
 
 class Probe:
     def __init__(self, spec, **options):
-        with mock.patch.dict(os.environ, OLLAMA_NUM_PARALLEL="4"):
+        # A split cache would read the tests' short prefixes again.
+        copies_any = mock.patch("ollama_native.model.least_copied_tokens", return_value=0)
+        with mock.patch.dict(os.environ, OLLAMA_NUM_PARALLEL="4"), copies_any:
             self.model = LoadedModel(spec, LoadOptions(**{"num_ctx": 256, "num_thread": 1} | options))
 
     def __enter__(self):
