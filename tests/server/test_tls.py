@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 from ipaddress import ip_address
 
 import httpx
+import psutil
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -138,3 +139,19 @@ def test_a_drain_finishes_requests_and_does_not_wait_for_idle_clients(files, tin
         assert b'"done":true' in b"".join(iter(lambda: busy.recv(2**16), b""))
         # asyncio alone would wait 30 s for each of the two to close.
         assert server.process.wait(25) == 0
+
+
+def test_a_client_that_stops_reading_is_dropped_quietly(files):
+    """Its requests are pipelined, so the one that is being answered is not the connection's latest."""
+    trust = ssl.create_default_context(cafile=files / "authority")
+    with (
+        serving(files, OLLAMA_NATIVE_CLIENT_TIMEOUT="2") as server,
+        trust.wrap_socket(socket.socket(), server_hostname="127.0.0.1") as client,
+    ):
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.connect(("127.0.0.1", server.port))
+        client.sendall(b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n" * 200)
+        assert client.recv(12) == b"HTTP/1.1 200"
+        sockets = psutil.Process(server.process.pid).net_connections
+        wait_until(lambda: [each.status for each in sockets()] == [psutil.CONN_LISTEN])
+    assert server.log() == ""

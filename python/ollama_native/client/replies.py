@@ -24,9 +24,9 @@ def unreachable(url: str, cause: Exception) -> str:
 
 
 def broke_off(url: str, cause: Exception) -> str:
-    reason = " ".join(str(cause).split()) or type(cause).__name__
+    reason = " ".join(str(cause).split()).rstrip(".") or type(cause).__name__
     # httpx and http.client both say "without ... response", which is all that plain HTTP gets from a TLS port.
-    unanswered = url.startswith("http:") and "without" in reason and reason.rstrip(".").endswith("response")
+    unanswered = url.startswith("http:") and "without" in reason and reason.endswith("response")
     hint = "; if it serves TLS, begin its address with https://" if unanswered else ""
     return f"the server at {url} broke off its reply: {reason}{hint}"
 

@@ -3,11 +3,12 @@
 import asyncio
 import math
 import socket
+from collections import deque
 from contextlib import suppress
 from http import HTTPStatus
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from ollama_native import limits
 from ollama_native.runtime.durations import client_timeout_s
@@ -23,10 +24,15 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._socket = transport.get_extra_info("socket")
+        self._unanswered: deque[RequestResponseCycle] = deque()
         self._await_client()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_waiting()
+        # It tells only the latest of pipelined requests. An earlier one would go on writing, which raises with TLS.
+        for cycle in self._unanswered:
+            cycle.disconnected = True
+            cycle.message_event.set()
         # Told of an error, it would leave its idle timer running, which holds all this in memory for an hour.
         super().connection_lost(None)
 
@@ -53,6 +59,7 @@ class Connection(HttpToolsProtocol):
         self._held_bytes, self._in_head = 0, False
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self._unanswered.append(self.cycle)
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
@@ -64,6 +71,7 @@ class Connection(HttpToolsProtocol):
             super().on_message_complete()
 
     def on_response_complete(self) -> None:
+        self._unanswered.popleft()
         super().on_response_complete()
         if self._in_head and self.cycle.response_complete:
             self._await_client()
