@@ -45,7 +45,7 @@ _REQUEST_FIELDS: Mapping[str, type] = {"truncate": bool, "shift": bool, "top_log
 _PROMPT_FIELDS: Mapping[str, type] = {**_REQUEST_FIELDS, "raw": bool, "system": str, "template": str, "suffix": str}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Reply:
     """A whole reply, or a piece of a streamed one. Only the last piece has the reason, the counts and the warnings."""
 
