@@ -34,8 +34,8 @@ def launched():
 class Tab:
     """It finds things by their roles and names, as a screen reader does, wherever they have them."""
 
-    def __init__(self, context, url):
-        self.page = context.new_page()
+    def __init__(self, page, url):
+        self.page = page
         self.page.set_default_timeout(PATIENCE_S * 1000)
         self.page.goto(url)
         self.box = self.page.get_by_role("textbox", name="Message")

@@ -16,8 +16,8 @@ QUESTION = "Write a Python function that checks if a number is prime."
 
 
 def take(browser, url):
-    context = browser.new_context(viewport={"width": 1360, "height": 930}, device_scale_factor=1.5)
-    tab = chromium.Tab(context, url)
+    page = browser.new_page(viewport={"width": 1360, "height": 930}, device_scale_factor=1.5)
+    tab = chromium.Tab(page, url)
     tab.model.select_option(f"{TEXT_MODEL}:latest")
     for question in (*EARLIER, QUESTION):
         tab.button("New chat").click()

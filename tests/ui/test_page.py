@@ -70,12 +70,18 @@ def proxy(server):
         yield proxy
 
 
+@pytest.fixture(scope="module")
+def window(browser):
+    """Tests take turns in it, since opening one costs more than most of them do."""
+    return browser.new_context(reduced_motion="reduce").new_page()
+
+
 @pytest.fixture
-def visit(browser, server):
-    """Opens a tab in a new profile. `script` runs before the page's own."""
+def visit(browser, window, server):
+    """Opens the page with nothing stored, or with what `stored` stores. `settings` ask for a window of its own."""
     faults = []
 
-    def visit(url=f"{server.url}/ui", script="", **settings):
+    def visit(url=f"{server.url}/ui", *, stored="", script="", **settings):
         def check_request(request):
             address = request.url.removeprefix("blob:")
             if not address.startswith("data:") and urlsplit(address).netloc != urlsplit(url).netloc:
@@ -85,16 +91,35 @@ def visit(browser, server):
             if message.type == "error" and not message.text.startswith("Failed to load resource"):
                 faults.append(message.text)
 
-        context = stack.enter_context(browser.new_context(**{"reduced_motion": "reduce", **settings}))
-        context.on("request", check_request)
-        context.on("console", check_message)
-        context.on("weberror", lambda error: faults.append(error.error.stack))
-        context.add_init_script(f"if (location.host) {{ {script} }}")
-        return Tab(context, url)
+        if script or settings:
+            page = stack.enter_context(browser.new_context(**settings)).new_page()
+            page.add_init_script(f"if (location.host) {{ {script} }}")
+        else:
+            page = window
+            stack.callback(leave, page, url)
+        if stored:
+            page.goto(url.removesuffix("ui"))
+            page.evaluate(stored)
+        checks = {"request": check_request, "console": check_message, "weberror": lambda e: faults.append(e.error)}
+        for event, check in checks.items():
+            page.context.on(event, check)
+            stack.callback(page.context.remove_listener, event, check)
+        return Tab(page, url)
 
     with ExitStack() as stack:
         yield visit
     assert faults == []
+
+
+def leave(page, url):
+    for other in page.context.pages[1:]:
+        other.close()
+    page.unroute_all()
+    # A handler that comes after the page's own, which stores the draft.
+    page.evaluate("addEventListener('pagehide', () => sessionStorage.clear())")
+    page.goto("about:blank")
+    origin = f"http://{urlsplit(url).netloc}"
+    page.context.new_cdp_session(page).send("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "all"})
 
 
 @pytest.fixture
@@ -384,7 +409,10 @@ def test_conversations_outlive_a_reload_and_can_be_exported_deleted_and_brought_
 
 def test_what_the_first_release_stored_still_opens(visit):
     """Never change these records. A release that stores others adds a test of its own."""
-    script = """indexedDB.open("ollama-native", 1).onupgradeneeded = ({target: {result: database}}) => {
+    stored = """async () => {
+        const opening = indexedDB.open("ollama-native", 1);
+        await new Promise((resolve) => (opening.onupgradeneeded = resolve));
+        const database = opening.result;
         database.createObjectStore("conversations", {keyPath: "id"}).put({
             id: "0a", revision: "0b", updated: 1798714000000, title: "Old", model: "tiny:latest",
             system: "Be brief.", think: false, options: {seed: 7},
@@ -399,8 +427,10 @@ def test_what_the_first_release_stored_still_opens(visit):
             {role: "user", content: "Three", images: ["data:image/gif;base64,R0lGODlh"]},
             {...reply, content: "C"},
         ].forEach((message, position) => messages.put(message, ["0a", position]));
+        await new Promise((resolve) => (opening.onsuccess = resolve));
+        database.close();
     }"""
-    tab = visit(script=script)
+    tab = visit(stored=stored)
     tab.titles.click()
     expect(tab.replies).to_contain_text(["It broke", "Unfinished"])
     expect(tab.replies.first).to_contain_text(re.compile("Hm.*A.*2 tokens · 2 tokens/s"))
@@ -414,7 +444,7 @@ def test_two_tabs_follow_each_other_and_a_clash_keeps_both_versions(visit, proxy
     expect(one.model).to_have_value("tiny:latest")
     one.ask("Shared", "First.")
     one.wait_until_saved()
-    other = Tab(one.page.context, one.page.url)
+    other = Tab(one.page.context.new_page(), one.page.url)
     expect(other.answers).to_have_text(["First."])
 
     proxy.released.clear()
@@ -457,23 +487,25 @@ def test_a_full_store_is_reported_and_what_it_missed_is_saved_once_there_is_room
 REFUSING = """for (const name of ["indexedDB", "localStorage", "sessionStorage"]) {
     Object.defineProperty(window, name, {get() { throw new DOMException("Access is denied", "SecurityError"); }});
 }"""
-UPGRADED = """indexedDB.open("ollama-native", 99).onsuccess = (event) => event.target.result.close()"""
+UPGRADED = """() => new Promise((resolve) => {
+    indexedDB.open("ollama-native", 99).onsuccess = (event) => resolve(event.target.result.close());
+})"""
 
 
 @pytest.mark.parametrize(
-    ("script", "cause"), [(REFUSING, "Access is denied"), (UPGRADED, "A later release")], ids=["refusing", "upgraded"]
+    ("state", "cause"), [({"script": REFUSING}, "Access is denied"), ({"stored": UPGRADED}, "A later release")]
 )
-def test_without_a_store_it_says_so_still_chats_and_asks_before_closing(visit, script, cause):
-    tab = visit(script=script)
+def test_without_a_store_it_says_so_still_chats_and_asks_before_closing(visit, state, cause):
+    tab = visit(**state)
     expect(tab.notices).to_contain_text(cause)
     expect(tab.model).to_have_value("tiny:latest")
     tab.ask("Hello", "Here.")
     expect(tab.answers).to_have_text(["Here."])
     expect(tab.titles).to_have_text(["Not saved Hello"])
-    with tab.page.expect_event("dialog") as asked:
-        tab.page.close(run_before_unload=True)
-    assert asked.value.type == "beforeunload"
-    asked.value.accept()
+    asked = []
+    tab.page.once("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
+    tab.page.reload()
+    assert asked == ["beforeunload"]
 
 
 def test_the_keyboard_is_enough(visit, proxy):
