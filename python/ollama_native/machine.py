@@ -19,12 +19,12 @@ def cores(root: Path = Path("/")) -> int:
     if hasattr(os, "sched_getaffinity"):
         topology = root / "sys/devices/system/cpu"
         allowed = os.sched_getaffinity(0)
-        count = len({_read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
+        count = len({text_of(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed})
     else:
         count = performance_cores() or psutil.cpu_count(logical=False) or os.cpu_count() or 1
     for group in _control_groups(root, "cpu"):
-        old = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
-        quota, _, period = (_read(group / "cpu.max") or old).partition(" ")
+        old = f"{text_of(group / 'cpu.cfs_quota_us')} {text_of(group / 'cpu.cfs_period_us')}"
+        quota, _, period = (text_of(group / "cpu.max") or old).partition(" ")
         if quota.isdigit() and period.isdigit():
             count = min(count, math.floor(int(quota) / int(period)))
     return max(1, count)
@@ -73,7 +73,7 @@ def peak_memory() -> int:
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     # Linux's `ru_maxrss` starts from that of the parent process.
-    if peak := re.search(r"^VmHWM:\s*(\d+) kB", _read(Path("/proc/self/status")), re.MULTILINE):
+    if peak := re.search(r"^VmHWM:\s*(\d+) kB", text_of(Path("/proc/self/status")), re.MULTILINE):
         return int(peak[1]) * 1024
     import resource
 
@@ -82,10 +82,10 @@ def peak_memory() -> int:
 
 def _left_in_groups(root: Path) -> Iterator[int]:
     for group in _control_groups(root, "memory"):
-        limit = _read(group / "memory.max") or _read(group / "memory.limit_in_bytes")
+        limit = text_of(group / "memory.max") or text_of(group / "memory.limit_in_bytes")
         if limit.isdigit():
             # The group's usage includes cached files, which give way. Those of a memory file system do not.
-            stat = dict(line.split() for line in _read(group / "memory.stat").splitlines())
+            stat = dict(line.split() for line in text_of(group / "memory.stat").splitlines())
             held = ("anon", "shmem") if "anon" in stat else ("total_rss", "total_shmem")
             yield int(limit) - sum(int(stat.get(name, 0)) for name in held)
 
@@ -105,14 +105,15 @@ def allow_many_files() -> None:
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
     """This process's control group and its ancestors, of either version. A limit on any of them binds."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in text_of(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(name.lstrip("/"))
             yield from (root / "sys/fs/cgroup" / controllers / group for group in (own, *own.parents))
 
 
-def _read(path: Path) -> str:
+def text_of(path: Path) -> str:
+    """Of a file in which the system describes itself. Empty if this system has none."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ollama_native.cli.doctor.facts import Card, Hardware
+from ollama_native.machine import text_of
 
 # Other makers of display controllers, such as a server's remote console or a hypervisor, offer nothing to compute on.
 _VENDORS = {"10de": "NVIDIA", "1002": "AMD", "8086": "Intel"}
@@ -37,7 +38,7 @@ def find(root: Path = Path("/"), system: str = sys.platform) -> Hardware:
 
 
 def cpu_name(root: Path = Path("/")) -> str:
-    if named := re.search(r"^model name\s*: (.+)", _read(root / "proc/cpuinfo"), re.MULTILINE):
+    if named := re.search(r"^model name\s*: (.+)", text_of(root / "proc/cpuinfo"), re.MULTILINE):
         return named[1]
     named_by_mac = _run("sysctl", "-n", "machdep.cpu.brand_string")[1] if sys.platform == "darwin" else ""
     return named_by_mac or platform.processor() or platform.machine()
@@ -45,7 +46,7 @@ def cpu_name(root: Path = Path("/")) -> str:
 
 def cpu_features(root: Path = Path("/")) -> list[str]:
     """Those that decide the speed of a model. Only Linux tells."""
-    listed = re.search(r"^(?:flags|Features)\s*: (.+)", _read(root / "proc/cpuinfo"), re.MULTILINE)
+    listed = re.search(r"^(?:flags|Features)\s*: (.+)", text_of(root / "proc/cpuinfo"), re.MULTILINE)
     wanted = "avx avx2 fma f16c avx_vnni avx512f avx512bw avx512_vnni avx512_bf16 amx_int8 asimd asimddp i8mm sve sme"
     return [name for name in wanted.split() if listed and name in listed[1].split()]
 
@@ -58,8 +59,8 @@ def _is_container(root: Path) -> bool:
 def _on_the_bus(root: Path, in_container: bool) -> Iterator[Card]:
     """A container sees the bus of its host, whichever devices it was given."""
     for folder in sorted((root / "sys/bus/pci/devices").glob("*")):
-        maker, product = (_read(folder / name).removeprefix("0x") for name in ("vendor", "device"))
-        vendor, kind = _VENDORS.get(maker), _read(folder / "class")[:4]
+        maker, product = (text_of(folder / name).removeprefix("0x") for name in ("vendor", "device"))
+        vendor, kind = _VENDORS.get(maker), text_of(folder / "class")[:4]
         if vendor and (kind == _DISPLAY_CLASS or (kind, vendor) == (_ACCELERATOR_CLASS, "AMD")):
             driver = (folder / "driver").resolve().name if (folder / "driver").exists() else ""
             blocked = _wrong_driver(vendor, driver)
@@ -142,10 +143,3 @@ def _run(*command: str) -> tuple[int, str]:
     except subprocess.TimeoutExpired:
         return 1, f"no answer in {_TIMEOUT_S} s"
     return done.returncode, (done.stdout or done.stderr).strip()
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
