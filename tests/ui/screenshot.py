@@ -16,7 +16,7 @@ QUESTION = "Write a Python function that checks if a number is prime."
 
 
 def take(browser, url):
-    page = browser.new_page(viewport={"width": 1360, "height": 930}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 1360, "height": 950}, device_scale_factor=1.5)
     tab = chromium.Tab(page, url)
     tab.model.select_option(f"{TEXT_MODEL}:latest")
     for question in (*EARLIER, QUESTION):

@@ -493,7 +493,11 @@ UPGRADED = """() => new Promise((resolve) => {
 
 
 @pytest.mark.parametrize(
-    ("state", "cause"), [({"script": REFUSING}, "Access is denied"), ({"stored": UPGRADED}, "A later release")]
+    ("state", "cause"),
+    [
+        pytest.param({"stored": UPGRADED}, "A later release", id="upgraded"),
+        pytest.param({"script": REFUSING}, "Access is denied", id="refusing", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_without_a_store_it_says_so_still_chats_and_asks_before_closing(visit, state, cause):
     tab = visit(**state)
@@ -557,10 +561,14 @@ def test_on_a_phone_nothing_is_wider_than_the_screen_and_the_panels_are_drawers(
     tab = visit(color_scheme="dark", **PHONE)
     expect(tab.model).to_have_value("tiny:latest")
     wide = "abcdefghij" * 6
-    tab.ask("Wide " + wide, f"{wide}\n\n```\n{wide}\n```\n\n|a|b|\n|-|-|\n|{wide}|c|")
+    tab.ask("Wide" + "\nand long" * 20, f"{wide}\n\n```\n{wide}\n```\n\n|a|b|\n|-|-|\n|{wide}|c|")
     expect(tab.answers.get_by_role("cell", name="c", exact=True)).to_be_attached()
     widths = "['html', 'main', '#scroller'].map(part => document.querySelector(part).scrollWidth)"
     assert tab.page.evaluate(widths) == [360] * 3
+    expect(tab.button("Retry")).to_be_in_viewport()
+    tab.page.get_by_role("region", name="Messages").evaluate("messages => messages.scrollTo(0, 0)")
+    expect(tab.button("Retry")).not_to_be_in_viewport()
+    tab.button("Go to the latest message").tap()
     expect(tab.button("Retry")).to_be_in_viewport()
     expect(tab.button("Send")).to_be_in_viewport(ratio=1)
     tab.box.press("Enter")
