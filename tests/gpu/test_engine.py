@@ -17,8 +17,9 @@ from tests.processes import python
 from tests.test_architectures import GREEDY, alone, assert_close, text, write_model
 
 PROMPTS = [f"{text(60, 0)}{client}{text(9 * client, client)}" for client in range(6)]
-LENGTHS = [20, 3, 20, 3, 12, 20]
+OPTIONS = [{"num_predict": length} for length in (20, 3, 20, 3, 12, 20)]
 """The short replies leave gaps between the slots of the others."""
+OPTIONS[2]["format"] = {"type": "array", "items": {"type": "integer"}, "minItems": 9}
 
 
 def in_child(tmp_path, gpu, env, task, *arguments):
@@ -52,9 +53,7 @@ def serve_a_crowd(patches, path, num_gpu):
     contexts, replies = watch_contexts(patches), []
     with Model(path, num_thread=2, num_gpu=num_gpu, num_batch=128) as model, ThreadPoolExecutor(6) as clients:
         for _ in range(2):
-            replies += clients.map(
-                lambda prompt, n: model.generate(prompt, **GREEDY | {"num_predict": n}), PROMPTS, LENGTHS
-            )
+            replies += clients.map(lambda prompt, own: model.generate(prompt, **GREEDY | own), PROMPTS, OPTIONS)
     return replies, "split" if contexts[0].is_split else "lists" if contexts[0].lists_cells else "mask"
 
 
@@ -80,8 +79,9 @@ def test_a_crowd_gets_the_replies_of_the_cpu_in_each_layout(tmp_path, family, gp
     env = env | {"OLLAMA_NATIVE_PROMPT_CACHE_DIR": str(tmp_path / "prompts")}
     replies, found = in_child(tmp_path, gpu, env, serve_a_crowd, str(path), num_gpu)
     assert found == layout
+    assert replies[2].text.startswith("[")
     assert all(reply.cached_tokens for reply in replies[len(PROMPTS) :])
-    expected = [alone(path, prompt, num_predict=length) for prompt, length in zip(PROMPTS, LENGTHS, strict=True)]
+    expected = [alone(path, prompt, **own) for prompt, own in zip(PROMPTS, OPTIONS, strict=True)]
     for reply, wanted in zip(replies, expected * 2, strict=True):
         assert_close(reply, wanted)
 
