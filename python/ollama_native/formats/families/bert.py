@@ -51,7 +51,7 @@ class Bert(Family):
             ("token_types", "token_type", self.segments),
         ):
             yield Weight(f"{ours}.weight", f"embeddings.{theirs}_embeddings.weight", (rows, width), keep_f32=True)
-        yield from _with_bias("token_embd_norm", "embeddings.LayerNorm", (width,))
+        yield from self.biased("token_embd_norm", "embeddings.LayerNorm", width)
         for layer in range(self.layers):
             for ours, theirs, shape in (
                 ("attn_q", "attention.self.query", (width, width)),
@@ -63,13 +63,8 @@ class Bert(Family):
                 ("ffn_down", "output.dense", (width, hidden)),
                 ("layer_output_norm", "output.LayerNorm", (width,)),
             ):
-                yield from _with_bias(f"blk.{layer}.{ours}", f"encoder.layer.{layer}.{theirs}", shape)
+                yield from self.biased(f"blk.{layer}.{ours}", f"encoder.layer.{layer}.{theirs}", *shape)
         if self.pooling == RANK:
             # They are small, and their rounding would reach the score undamped.
             for ours, theirs, rows in ("cls", "pooler.dense", width), ("cls.output", "classifier", 1):
-                yield from (replace(weight, keep_f32=True) for weight in _with_bias(ours, theirs, (rows, width)))
-
-
-def _with_bias(target: str, source: str, shape: tuple[int, ...]) -> Iterator[Weight]:
-    yield Weight(f"{target}.weight", f"{source}.weight", shape)
-    yield Weight(f"{target}.bias", f"{source}.bias", shape[:1])
+                yield from (replace(weight, keep_f32=True) for weight in self.biased(ours, theirs, rows, width))

@@ -102,6 +102,12 @@ class Part(ABC):
     def source_name(self, stored_name: str) -> str:
         """The one spelling that `weights` and `ignored` use, of the several that checkpoints have."""
 
+    @staticmethod
+    def biased(target: str, source: str, *shape: int) -> Iterator[Weight]:
+        """A linear layer or a layer norm."""
+        yield Weight(f"{target}.weight", f"{source}.weight", shape)
+        yield Weight(f"{target}.bias", f"{source}.bias", shape[:1])
+
     def setting(self, key: str, default: Any = None) -> Any:
         value = self.config.get(key, self.defaults.get(key))
         return default if value is None else value

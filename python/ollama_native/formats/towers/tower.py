@@ -1,11 +1,11 @@
 """What a vision tower tells the converter. It becomes a projector: a GGUF file of llama.cpp's `clip` architecture."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ollama_native.formats.checkpoint import Checkpoint
-from ollama_native.formats.families.family import Family, Part, Weight
+from ollama_native.formats.families.family import Family, Part
 from ollama_native.formats.gguf_writer import Value
 
 _MAX_LAYERS = 512
@@ -71,12 +71,6 @@ class Tower(Part):
         """In its older towers, llama.cpp takes one for that of an old file, whose matrices have each other's names."""
         if self.hidden_width == self.width:
             raise self.checkpoint.error("an intermediate_size that equals hidden_size is not supported")
-
-    @staticmethod
-    def biased(target: str, source: str, *shape: int) -> Iterator[Weight]:
-        """A linear layer or a layer norm."""
-        yield Weight(f"{target}.weight", f"{source}.weight", shape)
-        yield Weight(f"{target}.bias", f"{source}.bias", shape[:1])
 
     def _by_channel(self, key: str) -> list[float]:
         stated = self.preprocessing(key)
