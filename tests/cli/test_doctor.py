@@ -77,7 +77,7 @@ def with_fault(tmp_path, statement):
 
 
 def test_it_describes_this_installation_and_keeps_secrets():
-    text = output_of(run("doctor", OLLAMA_LLM_LIBRARY="cpu", OLLAMA_API_KEY="hunter2"))
+    text = output_of(run("doctor", OLLAMA_LLM_LIBRARY="cpu", GGML_BACKEND_PATH="", OLLAMA_API_KEY="hunter2"))
     assert f"ollama-native {__version__}" in text
     assert re.search(rf"^Kernels +{'llama.cpp' if kernels() == 'off' else f'ollama-native {kernels()}'}", text, re.M)
     assert re.search(r"^CPU library +cpu", text, re.M)

@@ -57,6 +57,7 @@ class Gpus:
         self.env = {
             "GGML_BACKEND_PATH": str(library()),
             "OLLAMA_LLM_LIBRARY": "cpu",  # It hides the machine's own GPUs, but not a back end that is named.
+            "OLLAMA_IGPU_ENABLE": "",  # `pytest --gpu` sets it, for the machine's own.
             "SIMULATED_GPUS": " ".join(f"Sim{index} {gpu.words()}" for index, gpu in enumerate(gpus)),
             "SIMULATED_GPU_ACCOUNTS": str(self._accounts),
         }
