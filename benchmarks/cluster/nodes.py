@@ -20,12 +20,13 @@ ON_LOOPBACK = {
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
 _ON_A_BUSY_MACHINE = {
+    "RAY_worker_niceness": "0",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_health_check_timeout_ms": "120000",
     "RAY_worker_register_timeout_seconds": "600",
     "RAY_agent_register_timeout_ms": "600000",
-    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_raylet_start_wait_time_s": "60",
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "300",
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "300",
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
