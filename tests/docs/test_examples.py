@@ -19,7 +19,7 @@ CANNOT_RUN = {
 _PROGRAMS = {"ollama-native", "cat", "curl", "eval", "export", "openssl"}
 """A block with any other is never run unseen."""
 
-_IN_PLACE = {"serve &": "serve", "registry.example.com/": "", "ollama-native bench": "ollama-native bench --seconds 1"}
+_IN_PLACE = {"serve &": "serve", "registry.example.com/": ""}
 
 # `serve` listens on a free port of loopback, and is stopped once it has said so. The reader's own server answers.
 _SHELL = """
