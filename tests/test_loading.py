@@ -1,11 +1,15 @@
+import gc
 import os
+import weakref
 from functools import cache
 
 import gguf
 import pytest
 
-from ollama_native import Model, ModelFileError, NotEnoughMemoryError, machine
+from ollama_native import Model, ModelFileError, NotEnoughMemoryError, loading, machine
 from ollama_native.native import core
+from ollama_native.options import LoadOptions
+from ollama_native.request import ModelSpec
 from tests.formats.ggufs import write_gguf
 from tests.models import COUNT
 from tests.processes import python
@@ -80,6 +84,30 @@ def test_a_model_that_does_not_fit_says_what_to_lower(text_gguf, monkeypatch):
     with pytest.raises(NotEnoughMemoryError, match=r"14\d MB for weights.* 300 MB is available; lower num_ctx"):
         Model(text_gguf, num_ctx=8192, num_gpu=0)
     Model(text_gguf, num_ctx=512, num_gpu=0).close()
+
+
+def test_a_failed_load_is_freed_before_the_next_try(embedding_gguf, monkeypatch):
+    tried = []
+
+    class Weights:
+        pass
+
+    def load(*_):
+        if tried:
+            return tried[0]()
+        weights = Weights()
+        tried.append(weakref.ref(weights))
+        # Its frame and the error hold each other, as in `contextlib` from Python 3.12 on.
+        error = NotEnoughMemoryError("out of memory")
+        raise error
+
+    monkeypatch.setattr(loading, "_load", load)
+    monkeypatch.setattr(loading.Planner, "back_off", lambda *_: True)
+    gc.disable()
+    try:
+        assert loading.load(ModelSpec("model", (embedding_gguf,)), LoadOptions(num_gpu=0, num_thread=1)) is None
+    finally:
+        gc.enable()
 
 
 def test_the_window_is_clamped_to_the_trained_length(embedding_gguf):

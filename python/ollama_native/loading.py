@@ -1,5 +1,6 @@
 """From a GGUF file to a native model and context, or to one clear reason why not."""
 
+import gc
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -64,6 +65,8 @@ def load(spec: ModelSpec, options: LoadOptions, make_room: MakeRoom = Estimate.c
         except NotEnoughMemoryError as error:
             if not planner.back_off(run, str(error)):
                 raise
+        # From Python 3.12 on, the error's frames form a cycle, which holds the weights that did fit.
+        gc.collect()
 
 
 def _load(source: Source, run: DryRun, kernel_set: str, prompt_cache: "PromptCache | None") -> Loaded:
