@@ -14,6 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 KEY = "the-key-of-the-team"
 PATIENCE_S = 500
 """Ray starts a dozen Python processes."""
+ENDLESS = {"temperature": 2, "top_k": 100, "logit_bias": dict.fromkeys(range(17), -100)}
+"""The text model's first tokens are its special ones, several of which end a reply."""
 
 
 def eventually(condition):
@@ -61,8 +63,7 @@ class Clients:
 
     def endless(self, model, prompt):
         """A stream that goes on until it is closed. Returns the response and its lines, the first of them read."""
-        options = {"num_predict": -1, "temperature": 2, "top_k": 100, "logit_bias": {0: -100, 2: -100}}
-        body = {"model": model, "prompt": prompt, "raw": True, "options": options}
+        body = {"model": model, "prompt": prompt, "raw": True, "options": ENDLESS}
         response = self.http.send(self.http.build_request("POST", "/api/generate", json=body), stream=True)
         lines = response.raise_for_status().iter_lines()
         next(lines)

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import socket
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -19,7 +19,7 @@ from ollama_native.store.creating import create
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.pushing import push
 from ollama_native.store.store import Store
-from tests.cluster.live import KEY, PATIENCE_S, Clients, eventually, start
+from tests.cluster.live import ENDLESS, KEY, PATIENCE_S, Clients, eventually, start
 from tests.models import COUNT, ROOT
 from tests.processes import has_ended
 from tests.server.running import Server
@@ -202,7 +202,7 @@ class TestTheCommand:
             return sum(cluster.metric("requests_total", model=TEXT, outcome="cancelled").values())
 
         before = cancelled()
-        options = {"logit_bias": {0: -100, 2: -100}, "temperature": 2}
+        options = ENDLESS
         body = json.dumps({"model": TEXT, "prompt": "Once", "stream": stream, "options": options}).encode()
         head = f"POST /api/generate HTTP/1.1\r\nHost: localhost\r\nx-api-key: {KEY}\r\nContent-Length: {len(body)}"
         with socket.create_connection(("127.0.0.1", httpx.URL(cluster.url).port)) as connection:
@@ -211,33 +211,39 @@ class TestTheCommand:
         eventually(lambda: cancelled() == before + 1)
         assert not cluster.metric("active_requests", model=TEXT)
 
-    def test_killing_a_replica_fails_only_its_running_request_and_it_comes_back(self, cluster):
-        streams = [cluster.endless(TEXT, f"Story {number}:") for number in range(3)]
-        assert list(cluster.metric("active_requests", model=TEXT).values()) == [1, 1, 1]
-        victim = replica_processes(TEXT)[0]
-        (worker,) = victim.children()
-        victim.send_signal(signal.SIGKILL)
-        # These are sent before Ray can know, and the dead replica is as likely to be chosen as any.
-        with ThreadPoolExecutor(6) as threads:
-            replies = threads.map(lambda n: cluster.ollama.generate(TEXT, f"{n}+1=", options=GREEDY), range(6))
-            assert all(reply.done for reply in replies)
-        eventually(lambda: cluster.metric("errors_total", model=TEXT, status="500"))
-        eventually(lambda: cluster.replicas(TEXT) == 3)
-        assert list(cluster.metric("active_requests", model=TEXT).values()) == [1, 1]
-        assert has_ended(worker.pid)
+    def test_killing_a_replica_fails_only_its_running_requests_and_it_comes_back(self, cluster):
+        def active():
+            return cluster.metric("active_requests", model=TEXT)
 
-        def failure(stream):
-            return next((json.loads(line)["error"] for line in stream[1] if '"error"' in line), None)
+        def failure(lines):
+            return next((json.loads(line)["error"] for line in lines if '"error"' in line), None)
 
-        threads = ThreadPoolExecutor(3)
-        done, going = wait([threads.submit(failure, stream) for stream in streams], PATIENCE_S, FIRST_COMPLETED)
-        assert [future.result() for future in done] == [
-            f"the replica of {TEXT} that had this request has died; try again"
-        ]
-        assert len(going) == 2
-        for response, _ in streams:
-            response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-        eventually(lambda: not cluster.metric("active_requests", model=TEXT))
+        streams, readers = [], ThreadPoolExecutor(16)
+        try:
+            while len(before := active()) < 3:
+                assert len(streams) < 12, before
+                streams.append(cluster.endless(TEXT, f"Story {len(streams)}:"))
+            endings = [readers.submit(failure, lines) for _, lines in streams]
+            victim = replica_processes(TEXT)[0]
+            (worker,) = victim.children()
+            victim.send_signal(signal.SIGKILL)
+            # These are sent before Ray's controller can know, so some may be offered to the dead replica.
+            with ThreadPoolExecutor(6) as threads:
+                replies = threads.map(lambda n: cluster.ollama.generate(TEXT, f"{n}+1=", options=GREEDY), range(6))
+                assert all(reply.done for reply in replies)
+            eventually(lambda: has_ended(worker.pid) and cluster.replicas(TEXT) == 3)
+            after = eventually(active)
+            (lost,) = before.keys() - after.keys()
+            assert after == {replica: count for replica, count in before.items() if replica != lost}
+            eventually(lambda: sum(ending.done() for ending in endings) >= before[lost])
+            message = f"the replica of {TEXT} that had this request has died; try again"
+            assert [ending.result() for ending in endings if ending.done()] == [message] * int(before[lost])
+        finally:
+            # Closing a socket would not wake the thread that reads it.
+            for response, _ in streams:
+                with suppress(OSError):
+                    response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+            readers.shutdown()
 
 
 def test_a_serve_config_scales_a_model_from_none_to_two_and_bounds_its_queue(site):
