@@ -1,8 +1,10 @@
 #include "backends.h"
 
 #include <map>
+#include <mutex>
 
 #include "bindings.h"
+#include "ggml-cpp.h"
 #include "guard.h"
 #include "llama.h"
 
@@ -13,7 +15,7 @@ const kernels::Functions* g_cpu = nullptr;
 thread_local bool t_for_cpu_alone = false;
 
 struct Device {
-    std::string name, description, backend, bus_id;
+    std::string name, description, backend, bus_id, fault;
     bool is_gpu, is_integrated;
     size_t free_bytes, total_bytes;
 };
@@ -23,6 +25,42 @@ bool is_gpu(ggml_backend_dev_t device) {
     return type == GGML_BACKEND_DEVICE_TYPE_GPU || type == GGML_BACKEND_DEVICE_TYPE_IGPU;
 }
 
+// Scales one number. What has failed is not freed, since that could fail too, in a destructor.
+void compute_something(ggml_backend_dev_t device) {
+    const ggml_context_ptr context(ggml_init({1 << 20, nullptr, true}));
+    ggml_cgraph* graph = ggml_new_graph(context.get());
+    ggml_build_forward_expand(graph, ggml_scale(context.get(), ggml_new_tensor_1d(context.get(), GGML_TYPE_F32, 1), 2));
+    if (ggml_backend_t backend = ggml_backend_dev_init(device, nullptr)) {
+        if (ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context.get(), backend)) {
+            ggml_backend_graph_compute(backend, graph);
+            ggml_backend_buffer_free(buffer);
+        }
+        ggml_backend_free(backend);
+    }
+}
+
+// CUDA and ROCm list every card, even one that they were not compiled for, and fail at its first kernel. Any other
+// failure, such as that of a card that is full, may pass and is no verdict.
+std::string fault_of(ggml_backend_dev_t device, const std::string& backend) {
+    static std::mutex mutex;
+    static std::map<ggml_backend_dev_t, std::string> known;
+    std::lock_guard lock(mutex);
+    const auto [entry, is_new] = known.try_emplace(device);
+    if (is_new && (backend == "CUDA" || backend == "ROCm")) {
+        Guard guard;
+        try {
+            compute_something(device);
+        } catch (const std::runtime_error&) {
+            for (const char* words : {"no kernel image", "invalid device function", "unsupported toolchain"}) {
+                if (logged_error().find(words) != std::string::npos) {
+                    entry->second = logged_error();
+                }
+            }
+        }
+    }
+    return entry->second;
+}
+
 std::vector<Device> devices() {
     Guard guard;
     std::vector<Device> all;
@@ -30,9 +68,10 @@ std::vector<Device> devices() {
         const ggml_backend_dev_t device = ggml_backend_dev_get(i);
         ggml_backend_dev_props props{};
         ggml_backend_dev_get_props(device, &props);
-        all.push_back({props.name, props.description, ggml_backend_reg_name(ggml_backend_dev_backend_reg(device)),
-                       props.device_id ? props.device_id : "", is_gpu(device),
-                       props.type == GGML_BACKEND_DEVICE_TYPE_IGPU, props.memory_free, props.memory_total});
+        const std::string backend = ggml_backend_reg_name(ggml_backend_dev_backend_reg(device));
+        all.push_back({props.name, props.description, backend, props.device_id ? props.device_id : "",
+                       fault_of(device, backend), is_gpu(device), props.type == GGML_BACKEND_DEVICE_TYPE_IGPU,
+                       props.memory_free, props.memory_total});
     }
     return all;
 }
@@ -99,6 +138,7 @@ void bind_backends(py::module_& module) {
         .def_readonly("description", &Device::description)
         .def_readonly("backend", &Device::backend)
         .def_readonly("bus_id", &Device::bus_id, "The same under each back end that drives it. Empty if unknown.")
+        .def_readonly("fault", &Device::fault, "The driver's words, if this build has no code that it can run there.")
         .def_readonly("is_gpu", &Device::is_gpu)
         .def_readonly("is_integrated", &Device::is_integrated, "Whether it is a GPU that uses the CPU's memory.")
         .def_readonly("free_bytes", &Device::free_bytes)

@@ -48,6 +48,11 @@ class Device:
     def description(self) -> str:
         ...
     @property
+    def fault(self) -> str:
+        """
+        The driver's words, if this build has no code that it can run there.
+        """
+    @property
     def free_bytes(self) -> int:
         ...
     @property

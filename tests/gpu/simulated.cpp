@@ -94,6 +94,10 @@ ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size) {
 
 ggml_status compute(ggml_backend_t backend, ggml_cgraph* graph) {
     Gpu& gpu = gpu_of(backend->device);
+    if (const char* broken = std::getenv("SIMULATED_GPU_ERROR"); broken && &gpu == &gpus().front()) {
+        GGML_LOG_ERROR("CUDA error: %s\n", broken);
+        GGML_ABORT("CUDA error");
+    }
     ++gpu.account->graphs;
     for (int index = 0; index < graph->n_nodes; ++index) {
         const ggml_tensor* node = graph->nodes[index];
@@ -187,7 +191,10 @@ void connect(Gpu& gpu, ggml_backend_reg_t registry) {
 
 extern "C" ggml_backend_reg_t ggml_backend_init() {
     static ggml_backend_reg registry{GGML_BACKEND_API_VERSION, {}, nullptr};
-    registry.iface.get_name = [](ggml_backend_reg_t) { return "Simulated"; };
+    registry.iface.get_name = [](ggml_backend_reg_t) {
+        const char* name = std::getenv("SIMULATED_GPU_BACKEND");
+        return name ? name : "Simulated";
+    };
     registry.iface.get_device_count = [](ggml_backend_reg_t) { return gpus().size(); };
     registry.iface.get_device = [](ggml_backend_reg_t, size_t index) { return &gpus()[index].device; };
     std::istringstream words(std::getenv("SIMULATED_GPUS"));

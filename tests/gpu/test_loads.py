@@ -179,6 +179,17 @@ def test_layers_that_were_demanded_are_not_given_up(tiny, whole, install, known)
         load(tiny["gemma2"], num_gpu=99)
 
 
+@pytest.mark.parametrize("cards", [1, 2])
+def test_a_card_that_the_build_has_no_code_for_is_passed_over(tiny, install, monkeypatch, caplog, cards):
+    install(*[Gpu(16 * GIB), Gpu()][:cards])
+    monkeypatch.setenv("SIMULATED_GPU_BACKEND", "CUDA")
+    monkeypatch.setenv("SIMULATED_GPU_ERROR", "no kernel image is available for execution on the device")
+    with load(tiny["gemma2"]) as model:
+        assert model.backend.startswith("CPU" if cards == 1 else f"{BLOCKS + 1} layers on Sim1")
+        assert_answers_as_the_cpu(model, tiny["gemma2"])
+    assert "Sim0 is not used: this build has no code for it (CUDA error: no kernel image" in caplog.text
+
+
 def test_a_draft_model_joins_the_gpu_if_there_is_room(tiny, whole, install):
     spec = ModelSpec("drafted", (tiny["gemma2"],))
     for share, is_left in (2.1, False), (1.1, True):

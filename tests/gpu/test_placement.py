@@ -152,6 +152,7 @@ def device(name, description="card", bus_id="", is_integrated=False, total_bytes
         name=name,
         description=description,
         bus_id=bus_id,
+        fault="",
         is_integrated=is_integrated,
         total_bytes=total_bytes,
         **fields,

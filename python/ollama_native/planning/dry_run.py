@@ -14,7 +14,7 @@ from ollama_native.estimate import CPU, Claims, Estimate, Need, Window
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
 from ollama_native.planning.drafts import Draft
-from ollama_native.planning.gpus import Gpu, usable
+from ollama_native.planning.gpus import Gpu, passed_over, usable
 from ollama_native.planning.placement import RESERVE_BYTES, Choice, Demand, Placement, all_on, choose
 from ollama_native.planning.projector import ProjectorPlan, plan_projector
 from ollama_native.planning.shape import Shape, choose_shape, default_windows
@@ -89,7 +89,7 @@ class Planner:
             shared=tuple(gpu.name for gpu in gpus if gpu.shares_memory),
             is_cramped=choice.is_cramped,
             silent=silent if choice.is_cramped or not candidates else (),
-            omissions=self._omissions(run, choice),
+            omissions=(*self._omissions(run, choice), *_unusable(devices)),
         )
         return replace(run, estimate=estimate)
 
@@ -224,6 +224,11 @@ class Planner:
             ways = "a lower num_ctx or a smaller type would leave less there"
             return (*run.estimate.omissions, f"{name} does not fit in GPU memory, and runs with {run.split}; {ways}")
         return run.estimate.omissions
+
+
+def _unusable(devices: Sequence[core.Device]) -> list[str]:
+    reasons = passed_over(devices)
+    return [f"{device.name} is not used: {reasons[device.name]}" for device in devices if device.fault]
 
 
 def _layout(placement: Placement) -> tuple[object, ...]:

@@ -34,8 +34,12 @@ def passed_over(devices: Sequence["core.Device"], *, forced: bool = False) -> di
     gpus = [device for device in devices if device.is_gpu]
     reasons: dict[str, str] = {}
     for index, device in enumerate(gpus):
+        if device.fault:
+            reasons[device.name] = (
+                f"this build has no code for it ({device.fault}); update the driver, or build for this card or Vulkan"
+            )
         # Back ends are loaded in order of preference.
-        if twin := next((other for other in gpus[:index] if _are_one_card(device, other)), None):
+        elif twin := next((other for other in gpus[:index] if not other.fault and _are_one_card(device, other)), None):
             reasons[device.name] = f"it is the same card as {twin.name}"
         elif device.is_integrated and not settings.flag(IGPU_ENABLE, default=_beats_its_cpu(device)):
             reasons[device.name] = f"it is an integrated GPU; set {IGPU_ENABLE}=1 to use it"
