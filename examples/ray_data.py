@@ -34,9 +34,7 @@ def main() -> None:
     parser.add_argument("model", help="hf.co/OWNER/NAME, or a stored model or a file that every node has")
     parser.add_argument("texts", help="a text file or a folder of them")
     parser.add_argument("results", help="a folder")
-    parser.add_argument(
-        "--workers", type=int, default=1, help="copies of the model; leave a CPU for the files"
-    )
+    parser.add_argument("--workers", type=int, default=1, help="copies of the model; leave a CPU for the files")
     parser.add_argument("--cpus", type=int, default=1, help="for each copy")
     parser.add_argument("--gpus", type=float, default=0, help="for each copy")
     parser.add_argument("--tokens", type=int, default=256, help="the most in a reply")

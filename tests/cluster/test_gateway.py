@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from ray.exceptions import ActorDiedError
-from ray.serve.exceptions import BackPressureError
+from ray.serve.exceptions import BackPressureError, RayServeException
 
 from ollama_native.cluster import fetching
 from ollama_native.cluster.gateway import Front
@@ -30,6 +30,7 @@ class Handle:
         self.scripts = list(scripts)
         self.tickets = []
         self.cancels = 0
+        self.refusal = None
 
     def options(self, **_):
         return self
@@ -41,11 +42,14 @@ class Handle:
     async def __aiter__(self):
         for step in self.scripts.pop(0):
             if isinstance(step, Exception):
+                self.refusal = step if isinstance(step, RayServeException) else None
                 raise step
             yield step
 
     def cancel(self):
         self.cancels += 1
+        if self.refusal:  # As Ray does for a call that it could not place.
+            raise self.refusal
 
 
 def ask(handle, method, path, base="http://127.0.0.1", **arguments):

@@ -53,7 +53,7 @@ class Pool:
                 may_repeat = False
             finally:
                 ticket.close()
-                replies.cancel()
+                _cancel(replies)
 
     async def ask(self, method: str, *arguments: object) -> Any:
         """Of any one replica."""
@@ -62,7 +62,7 @@ class Pool:
             with self._explained():
                 answer = await response
         finally:
-            response.cancel()
+            _cancel(response)
         if isinstance(answer, Error):
             raise answer
         return answer
@@ -98,6 +98,12 @@ class Pool:
             raise Error(f"a replica of {self.name} failed: {failure.cause!r}") from failure
         except (RayError, RayServeException) as failure:
             raise Error(f"cannot reach a replica of {self.name}: {failure}") from failure
+
+
+def _cancel(response: Any) -> None:
+    """For a call that reached no replica, Ray raises the reason again, which would take the place of our error."""
+    with suppress(RayError, RayServeException):
+        response.cancel()
 
 
 def _send(handle: DeploymentHandle[Any], *arguments: object, **keywords: object) -> Any:

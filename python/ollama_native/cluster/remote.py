@@ -85,9 +85,7 @@ class RemoteService(Service):
         # The server's words come first, as clients look for them.
         words = missing.removesuffix(", try pulling it first").format(name)
         served = ", ".join(pool.name for pool in self._pools.values())
-        raise NotFoundError(
-            f"{words}; this cluster serves {served}"
-        )
+        raise NotFoundError(f"{words}; this cluster serves {served}")
 
     async def descriptions(self, timeout_s: float | None = _DESCRIBING_S) -> list[Description]:
         """Newest first. A model whose first replica is yet to start does not hide the others."""

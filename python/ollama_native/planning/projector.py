@@ -60,7 +60,7 @@ def _measure(path: Path, shape: Shape) -> tuple[dict[str, int], core.ProjectorNe
     """A model that resizes images gives one at most half of the window, to leave room for a question and a reply."""
 
     def within(**bounds: int) -> tuple[dict[str, int], core.ProjectorNeeds]:
-        return bounds, core.measure_projector(path, flash_attention=shape.flash_attention, **bounds)
+        return bounds, core.measure_projector(path, flash_attention=shape.flash_attention, gpu=None, **bounds)
 
     half = shape.num_ctx // 2
     if (own := within())[1].most_rows <= half:
