@@ -25,7 +25,9 @@ def test_version(flag):
 
 def test_no_arguments_list_the_commands():
     listed = re.findall(r"^  ([a-z]+)  ", output(), re.MULTILINE)
-    assert " ".join(listed) == "run serve create show list ps stop pull push cp rm export import verify batch help"
+    assert " ".join(listed) == (
+        "run serve cluster create show list ps stop pull push cp rm export import verify batch doctor bench help"
+    )
 
 
 def test_help_takes_a_command(command):
