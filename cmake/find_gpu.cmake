@@ -65,7 +65,7 @@ endmacro()
 
 macro(find_vulkan)
     find_package(Vulkan QUIET COMPONENTS glslc)
-    find_package(SPIRV-Headers CONFIG QUIET HINTS ENV VULKAN_SDK)
+    find_package(SPIRV-Headers CONFIG QUIET HINTS "$ENV{VULKAN_SDK}")
     if(Vulkan_INCLUDE_DIR AND Vulkan_LIBRARY)
         # Older headers lack the extensions for matrices, without which llama.cpp does not compile.
         if(Vulkan_VERSION VERSION_LESS 1.3.255)
