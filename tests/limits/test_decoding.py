@@ -5,14 +5,14 @@ import json
 import pytest
 
 from ollama_native import InvalidRequestError, limits
-from ollama_native.wire import decoding
+from ollama_native.wire import json_input
 
 
 @pytest.mark.parametrize("size", range(1, 8))
 def test_the_count_does_not_depend_on_where_slices_end(monkeypatch, check_edge, size):
-    monkeypatch.setattr(decoding, "_SLICE_BYTES", size)
+    monkeypatch.setattr(json_input, "_SLICE_BYTES", size)
     texts = ["\\", '\\"', '",', '\\\\",[', "{:"] * 4
-    check_edge(limits.JSON_VALUES, 19, lambda count: decoding.check_count(json.dumps(texts[:count]).encode()))
+    check_edge(limits.JSON_VALUES, 19, lambda count: json_input.check_count(json.dumps(texts[:count]).encode()))
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_the_count_does_not_depend_on_where_slices_end(monkeypatch, check_edge, 
 def test_a_large_body_means_what_a_small_one_does(text):
     def outcome(body):
         try:
-            return decoding.load_json(body)
+            return json_input.load_json(body)
         except InvalidRequestError as error:
             return str(error).partition(":")[0]
 
@@ -36,7 +36,7 @@ def test_a_large_body_means_what_a_small_one_does(text):
 @pytest.mark.parametrize("escaped", [False, True])
 def test_a_long_text_with_an_emoji_is_refused_before_it_is_built(monkeypatch, escaped):
     def load(value):
-        return decoding.load_json(json.dumps(value, ensure_ascii=escaped).encode())
+        return json_input.load_json(json.dumps(value, ensure_ascii=escaped).encode())
 
     monkeypatch.setenv(limits.PROMPT.variable, "1MiB")
     long = "a" * 2**21

@@ -19,7 +19,7 @@ from ollama_native.wire.bodies import (
     RerankBody,
     TokenizeBody,
 )
-from ollama_native.wire.decoding import load_json
+from ollama_native.wire.json_input import load_json
 
 HELLO = [{"role": "user", "content": "hi"}]
 

@@ -17,7 +17,7 @@ from ollama_native.errors import Error, as_error
 from ollama_native.server import logs
 from ollama_native.server.receiving import Bodies, StalledError
 from ollama_native.server.writing import CHUNK_BYTES, chunks, encode, holds_much
-from ollama_native.wire.decoding import load_json
+from ollama_native.wire.json_input import load_json
 from ollama_native.wire.replies import Json
 
 Stream: TypeAlias = AsyncGenerator[list[Json], None]

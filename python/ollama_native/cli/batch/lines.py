@@ -16,7 +16,7 @@ from typing import IO
 from ollama_native import limits
 from ollama_native.client.transport import Json
 from ollama_native.errors import InvalidRequestError
-from ollama_native.wire.decoding import check_count, check_values
+from ollama_native.wire.json_input import check_count, check_values
 
 _ROUTES = {
     "messages": "chat",

@@ -7,8 +7,8 @@ from typing import Any
 from ollama_native.errors import InvalidRequestError
 from ollama_native.events import Logprob
 from ollama_native.request import Format, Think, ToolCall, check_format
-from ollama_native.wire.decoding import check_values
 from ollama_native.wire.images import image_bytes
+from ollama_native.wire.json_input import check_values
 from ollama_native.wire.replies import Json, logprob_json
 
 DEFAULT_SAMPLING = 1.0
