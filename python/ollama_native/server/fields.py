@@ -1,6 +1,7 @@
 """Fields that the vendors' dialects share, in the spellings that their clients use."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -9,6 +10,29 @@ from ollama_native.wire.decoding import Also, Body
 from ollama_native.wire.replies import Json
 
 _ROLES = {"developer": "system", "function": "tool"}
+
+
+@dataclass(frozen=True)
+class ByType:
+    """Checks an object as the class that its `type` names. A tagged union would put that tag in an error's path."""
+
+    kinds: Callable[[], Mapping[str, type[Body]]]
+    other: type[Body]
+
+    def __call__(self, data: object) -> object:
+        if not isinstance(data, dict):
+            return data
+        kind = next((value for key, value in data.items() if key.lower() == "type" and value), "")
+        return self.kinds().get(str(kind), self.other).model_validate(data)
+
+
+def by_type(kinds: Callable[[], Mapping[str, type[Body]]], other: type[Body]) -> BeforeValidator:
+    return BeforeValidator(ByType(kinds, other))
+
+
+def text_is_one(key: str, **fields: str) -> BeforeValidator:
+    """Lets a string stand for a list of one object, which has it under `key`."""
+    return BeforeValidator(lambda value: [{**fields, key: value}] if isinstance(value, str) else value)
 
 
 def blank_is(default: object, blank: object = "") -> BeforeValidator:

@@ -1,36 +1,10 @@
 """Reads a conversation that comes as typed blocks, as Anthropic's Messages and OpenAI's Responses send it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
-from pydantic import BeforeValidator
-
 from ollama_native.request import Message
-from ollama_native.wire.decoding import Body
-
-
-@dataclass(frozen=True)
-class ByType:
-    """Checks an object as the class that its `type` names. A tagged union would put that tag in an error's path."""
-
-    kinds: Callable[[], Mapping[str, type[Body]]]
-    other: type[Body]
-
-    def __call__(self, data: object) -> object:
-        if not isinstance(data, dict):
-            return data
-        kind = next((value for key, value in data.items() if key.lower() == "type" and value), "")
-        return self.kinds().get(str(kind), self.other).model_validate(data)
-
-
-def by_type(kinds: Callable[[], Mapping[str, type[Body]]], other: type[Body]) -> BeforeValidator:
-    return BeforeValidator(ByType(kinds, other))
-
-
-def listed(key: str, **fields: str) -> BeforeValidator:
-    """Lets a string stand for a list of one object, which has it under `key`."""
-    return BeforeValidator(lambda value: [{**fields, key: value}] if isinstance(value, str) else value)
 
 
 def paragraphs(*texts: str) -> str:

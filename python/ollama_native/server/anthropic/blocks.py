@@ -8,7 +8,8 @@ from pydantic import Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
-from ollama_native.server.turns import by_type, combined, image_part, listed, paragraphs
+from ollama_native.server.fields import by_type, text_is_one
+from ollama_native.server.turns import combined, image_part, paragraphs
 from ollama_native.wire.decoding import Also, Body, items
 from ollama_native.wire.images import image_bytes
 
@@ -29,7 +30,7 @@ class _Block(Body):
 Blocks = Annotated[
     list[Annotated[_Block, by_type(lambda: _KINDS, _Block)]],
     Field(fail_fast=True),
-    listed("text", type="text"),
+    text_is_one("text", type="text"),
     Also(str),
 ]
 

@@ -10,11 +10,11 @@ from pydantic_core import core_schema
 
 from ollama_native.options import LoadOptions, Options
 from ollama_native.server.anthropic.bodies import CountBody, MessagesBody
+from ollama_native.server.fields import ByType
 from ollama_native.server.openai.completions import CompletionBody
 from ollama_native.server.openai.embeddings import EmbeddingsBody
 from ollama_native.server.openai.generation import GenerationBody
 from ollama_native.server.openai.values import DEFAULT_SAMPLING
-from ollama_native.server.turns import ByType
 from ollama_native.wire.decoding import Body
 from ollama_native.wire.replies import Json
 from ollama_native.wire.store_bodies import CopyBody

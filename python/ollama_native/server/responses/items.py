@@ -7,10 +7,10 @@ from pydantic import Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, ToolCall
-from ollama_native.server.fields import Role
+from ollama_native.server.fields import Role, by_type, text_is_one
 from ollama_native.server.openai.values import image_for, tool_call
 from ollama_native.server.responses.tools import CUSTOM_INPUT, Tool, qualified
-from ollama_native.server.turns import by_type, combined, image_part, listed, paragraphs
+from ollama_native.server.turns import combined, image_part, paragraphs
 from ollama_native.wire.decoding import Also, Body, items
 
 STATELESS = "this server keeps no responses, so send the whole conversation in input, with store set to false"
@@ -35,7 +35,7 @@ class _Part(Body):
         raise InvalidRequestError(f'{field}: unknown content type: "{self.type:.60}"; send input_text or input_image')
 
 
-_Parts = Annotated[list[_Part], Field(fail_fast=True), listed("text", type="input_text"), Also(str)]
+_Parts = Annotated[list[_Part], Field(fail_fast=True), text_is_one("text", type="input_text"), Also(str)]
 
 
 def _joined(role: str, parts: list[_Part], field: str) -> Message:
@@ -123,6 +123,6 @@ _KINDS: dict[str, type[_Item]] = {
 Items = Annotated[
     list[Annotated[_Item, by_type(lambda: _KINDS, _Item)]],
     Field(fail_fast=True),
-    listed("content", role="user"),
+    text_is_one("content", role="user"),
     Also(str),
 ]

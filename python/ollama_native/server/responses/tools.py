@@ -7,8 +7,8 @@ from pydantic import Field
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import ToolChoice
-from ollama_native.server.fields import blank_is
-from ollama_native.server.turns import by_type, paragraphs
+from ollama_native.server.fields import blank_is, by_type
+from ollama_native.server.turns import paragraphs
 from ollama_native.tools import check_choice
 from ollama_native.wire.decoding import Body, items
 from ollama_native.wire.replies import Json
