@@ -8,8 +8,8 @@ from queue import SimpleQueue
 
 import pytest
 
-from ollama_native.api.models import stored_name
-from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, STORE_ROUTES, ps
+from ollama_native.api.models import ps, stored_name
+from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, STORE_ROUTES
 from ollama_native.errors import Error, InvalidRequestError
 from ollama_native.events import Progress, Ranked
 from ollama_native.request import Message, ModelSpec

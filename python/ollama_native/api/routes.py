@@ -9,14 +9,11 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from ollama_native.api import jobs, models
-from ollama_native.api.models import ps
 from ollama_native.runtime.jobs import Job
 from ollama_native.store.store import Store
 from ollama_native.wire import replies
 from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Format, Json
-
-__all__ = ["JOB_ROUTES", "MODEL_ROUTES", "NOT_FOUND", "NOT_PULLED", "STORE_ROUTES", "Json", "ModelRoute", "ps"]
 
 NOT_FOUND = "model '{}' not found"
 NOT_PULLED = 'model "{}" not found, try pulling it first'

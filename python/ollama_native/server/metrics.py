@@ -171,15 +171,12 @@ class Meter:
         self._on_name(self.model, model)
         self.model = model
 
-    def saw(self, event: Event) -> None:
-        if not isinstance(event, (Text, Failed)):
-            self.last, self.elapsed_ns = event, self._call.elapsed_ns()
-
     def watching(self, sink: Sink) -> Sink:
         """Sees events as they arrive, so that a slow reader does not count as a slow model."""
 
         def deliver(event: Event) -> None:
-            self.saw(event)
+            if not isinstance(event, (Text, Failed)):
+                self.last, self.elapsed_ns = event, self._call.elapsed_ns()
             sink(event)
 
         return deliver

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from functools import partial
 
 from ollama_native.api import models
-from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, STORE_ROUTES, ModelRoute, ps
+from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, STORE_ROUTES, ModelRoute
 from ollama_native.runtime.jobs import Job
 from ollama_native.server.endpoint import Stream, read
 from ollama_native.server.service import Handling, Service
@@ -32,7 +32,7 @@ async def _delete(service: Service, body: bytes) -> Json:
 
 
 async def _ps(service: Service, body: bytes) -> Json:
-    return await asyncio.to_thread(lambda: ps(service.store, service.runtime.loaded()))
+    return await asyncio.to_thread(lambda: models.ps(service.store, service.runtime.loaded()))
 
 
 async def _run_job(name: str, service: Service, body: bytes) -> Json | Stream:

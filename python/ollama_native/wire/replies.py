@@ -142,12 +142,12 @@ def _call_json(call: ToolCall) -> Json:
     return {"id": call.id, "function": {"index": call.index, "name": call.name, "arguments": call.arguments}}
 
 
+def finite_logprob(logprob: Logprob) -> float:
+    return max(_LOWEST_LOGPROB, logprob.logprob)
+
+
 def logprob_json(logprob: Logprob) -> Json:
-    entry: Json = {
-        "token": logprob.token,
-        "logprob": max(_LOWEST_LOGPROB, logprob.logprob),
-        "bytes": list(logprob.bytes),
-    }
+    entry: Json = {"token": logprob.token, "logprob": finite_logprob(logprob), "bytes": list(logprob.bytes)}
     if logprob.top_logprobs:
         entry["top_logprobs"] = [logprob_json(other) for other in logprob.top_logprobs]
     return entry

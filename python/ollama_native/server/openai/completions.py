@@ -17,7 +17,7 @@ from ollama_native.server.service import Service
 from ollama_native.wire.calls import Call
 from ollama_native.wire.decoding import Texts
 from ollama_native.wire.lists import listed
-from ollama_native.wire.replies import Json, logprob_json
+from ollama_native.wire.replies import Json, finite_logprob
 
 
 async def completions(service: Service, body: bytes) -> Json | Stream:
@@ -86,7 +86,7 @@ class _Wording:
             self._offset += len(self._decoder.decode(logprob.bytes))
         return {
             "tokens": listed(_token, logprobs),
-            "token_logprobs": listed(_number, logprobs),
+            "token_logprobs": listed(finite_logprob, logprobs),
             "top_logprobs": listed(_alternatives, logprobs),
             "text_offset": offsets,
         }
@@ -127,8 +127,4 @@ def _token(logprob: Logprob) -> str:
 
 
 def _alternatives(own: Logprob) -> Json:
-    return {_token(one): _number(one) for one in (*own.top_logprobs, own)}
-
-
-def _number(logprob: Logprob) -> object:
-    return logprob_json(replace(logprob, top_logprobs=()))["logprob"]
+    return {_token(one): finite_logprob(one) for one in (*own.top_logprobs, own)}
