@@ -5,12 +5,15 @@ import signal
 import ollama
 import openai
 import pytest
+from starlette.testclient import TestClient
 
 import ollama_native
 from ollama_native.errors import Error
 from ollama_native.server import serve
 from ollama_native.server.address import parse_host
+from ollama_native.server.app import create_app
 from tests.processes import python, wait_until
+from tests.server.blocks.scripted import Scripted
 
 HELLO = [{"role": "user", "content": "hi"}]
 
@@ -85,6 +88,13 @@ def test_an_empty_store_lists_nothing(start_server, tmp_path):
 def test_wrong_paths_and_methods_get_ollamas_answers(server, path, status, text):
     response = server.http.get(path)
     assert (response.status_code, response.text) == (status, text)
+
+
+@pytest.mark.parametrize("root", ["", "/llm"])
+def test_a_trailing_slash_is_redirected_wherever_the_application_is_mounted(root):
+    with TestClient(create_app(Scripted()), root_path=root, follow_redirects=False) as http:
+        response = http.get(f"{root}/api/tags/")
+    assert (response.status_code, response.headers.get("location")) == (301, f"{root}/api/tags")
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,6 @@ async def _running(request: Request) -> Response:
 async def _no_route(request: Request, refusal: Exception) -> Response:
     if isinstance(refusal, HTTPException) and refusal.status_code == 405:
         return PlainTextResponse("405 method not allowed", 405, refusal.headers)
-    path = request.scope["path"].removesuffix("/")
-    if any(path in table for _, table in _DIALECTS):
-        return RedirectResponse(path, 301 if request.method == "GET" else 307)
+    if any(route_path(request.scope).removesuffix("/") in table for _, table in _DIALECTS):
+        return RedirectResponse(request.scope["path"].removesuffix("/"), 301 if request.method == "GET" else 307)
     return PlainTextResponse("404 page not found", 404)
