@@ -163,6 +163,7 @@ def test_tools_arrive_whole_with_their_choice(given, choice):
         ({"reasoning_effort": "low", "reasoning": {"effort": "xhigh"}}, "max", False, None),
         ({"reasoning": {"enabled": True, "max_tokens": 9}}, True, True, 9),
         ({"thinking": {"type": "enabled", "budget_tokens": 9}}, True, True, 9),
+        ({"thinking": True, "reasoning": {"max_tokens": 9}}, True, True, 9),
         ({"thinking": {"type": "disabled"}}, False, False, None),
         ({"thinking": False}, False, False, None),
         ({"thinking": "disabled"}, False, False, None),

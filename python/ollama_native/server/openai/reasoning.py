@@ -45,10 +45,11 @@ class ReasoningFields(Body):
         enabled = thinking.type != "disabled" if thinking else None
         switches = (template.enable_thinking, template.thinking, self.reasoning.enabled, enabled)
         think = False if False in switches else _first(demanded, wished, *switches)
+        budget = thinking.budget_tokens if thinking else None
         return {
             "think": think,
             "think_if_able": bool(think and not demanded),
-            "think_budget": thinking.budget_tokens if thinking else self.reasoning.max_tokens,
+            "think_budget": self.reasoning.max_tokens if budget is None else budget,
         }
 
     def _unused_arguments(self) -> list[str]:
