@@ -148,6 +148,26 @@ def test_no_more_models_go_than_must(machine):
     assert machine.names() == ["c", "double"]
 
 
+@pytest.mark.parametrize(("new_size", "left"), [(4, ["a", "b", "new"]), (5, ["b", "new"]), (6, ["new"])])
+def test_small_models_stay_if_the_large_one_that_must_go_leaves_room(machine, new_size, left):
+    machine.memory[CPU], machine.needs = 6 * SIZE, {"large": {CPU: 4 * SIZE}, "new": {CPU: new_size * SIZE}}
+    for name in ("a", "b", "large", "new"):
+        machine.use(name)
+    assert machine.names() == left
+
+
+def test_an_idle_model_that_need_not_go_answers_while_a_busy_one_makes_way(machine):
+    machine.memory[CPU], machine.needs = 4 * SIZE, {"busy": {CPU: 3 * SIZE}, "new": {CPU: 3 * SIZE}}
+    small, running = machine.use("small"), machine.lease("busy")
+    host_of(running)
+    new = machine.lease("new")
+    held_back(machine, "busy").close()
+    assert machine.use("small") is small
+    running.close()
+    host_of(new)
+    assert machine.names() == ["new", "small"]
+
+
 def test_only_models_on_the_device_that_is_short_go(machine):
     machine.memory["GPU"] = SIZE
     machine.needs = {"b": {"GPU": SIZE, CPU: 1}, "c": {"GPU": SIZE, CPU: 1}}

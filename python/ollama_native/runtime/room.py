@@ -114,12 +114,23 @@ class Allowance:
         return cls(len(tenants), dict.fromkeys(full, 0), in_doubt=False) if full else None
 
     def excess(self, tenants: Iterable[Tenant[H]]) -> list[Tenant[H]]:
-        """Those that must go, taken from the front. One stays if it holds nothing that is short."""
+        """Those that must go, taken from the front."""
         staying = list(tenants)
         going = []
         for tenant in staying.copy():
-            short = [each for each, left in self.bytes.items() if sum(t.estimate.on(each) for t in staying) > left]
-            if len(staying) > self.models or any(map(tenant.estimate.on, short)):
+            if self._is_in_the_way(tenant, staying):
                 staying.remove(tenant)
                 going.append(tenant)
+        # A large one further back may have left room for smaller ones that were chosen before it.
+        for tenant in going[::-1]:
+            if not self._is_in_the_way(tenant, [*staying, tenant]):
+                going.remove(tenant)
+                staying.append(tenant)
         return going
+
+    def _is_in_the_way(self, tenant: Tenant[Host], among: Sequence[Tenant[Host]]) -> bool:
+        """Whether they are too many, or it holds memory of a device on which they claim too much."""
+        short = [
+            device for device, left in self.bytes.items() if sum(each.estimate.on(device) for each in among) > left
+        ]
+        return len(among) > self.models or any(map(tenant.estimate.on, short))
