@@ -234,12 +234,19 @@ def _choices(choices: list[Any] | tuple[Any, ...]) -> OneOf:
 
 
 def _regex(value: re.Pattern[Any] | Mapping[str, Any]) -> Regex:
-    if isinstance(value, re.Pattern) and value.flags != re.compile(value.pattern).flags:
+    if isinstance(value, re.Pattern) and not _spells_its_flags(value):
         raise InvalidRequestError("invalid format: write the flags of a regular expression inside it, as in (?i)")
     pattern = value.pattern if isinstance(value, re.Pattern) else value.get("pattern")
     if not isinstance(pattern, str) or (isinstance(value, Mapping) and len(value) != 2):
         raise InvalidRequestError('invalid format: a regular expression is {"type": "regex", "pattern": "..."}')
     return Regex(json_copy(pattern, "invalid format"))
+
+
+def _spells_its_flags(pattern: re.Pattern[Any]) -> bool:
+    try:
+        return pattern.flags == re.compile(pattern.pattern).flags
+    except re.error:  # Without `re.VERBOSE`, its comments are read as part of it.
+        return False
 
 
 def _as_dict(value: object) -> dict[Any, Any]:

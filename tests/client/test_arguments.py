@@ -44,8 +44,9 @@ def test_a_schema_keeps_its_order_its_nulls_and_its_digits():
 
 def test_a_pattern_is_sent_as_text_unless_its_flags_would_be_lost():
     assert as_body({"format": re.compile("(?i)a")}) == {"format": {"type": "regex", "pattern": "(?i)a"}}
-    with pytest.raises(InvalidRequestError, match="write the flags"):
-        as_body({"format": re.compile("a", re.IGNORECASE)})
+    for pattern in re.compile("a", re.IGNORECASE), re.compile("a  # 1) a letter", re.VERBOSE):
+        with pytest.raises(InvalidRequestError, match="write the flags"):
+            as_body({"format": pattern})
 
 
 def test_a_function_keeps_the_detail_of_its_types():
