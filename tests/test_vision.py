@@ -12,7 +12,7 @@ from ollama_native.engine.encoder import Encoder
 from ollama_native.errors import Error, InvalidRequestError
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
-from ollama_native.planning.dry_run import dry_run
+from ollama_native.planning.dry_run import Planner
 from ollama_native.planning.source import Source
 from tests.families import tiny
 from tests.families.compare import Comparison, image_cells
@@ -126,6 +126,7 @@ def test_a_model_whose_projector_cannot_be_used_reads_text_and_says_why(fault, t
 def test_the_estimate_counts_the_projector_and_its_cache(monkeypatch):
     monkeypatch.setenv("OLLAMA_NATIVE_IMAGE_CACHE", "5MB")
     spec, options = tiny.converted("smolvlm"), LoadOptions(num_ctx=256)
-    seeing, blind = (dry_run(Source(each, options), options).estimate for each in (spec, replace(spec, projectors=())))
+    specs = spec, replace(spec, projectors=())
+    seeing, blind = (Planner(Source(each, options), options).plan().estimate for each in specs)
     assert seeing.needs["CPU"].weights - blind.needs["CPU"].weights == spec.projectors[0].stat().st_size
     assert seeing.needs["CPU"].cache - blind.needs["CPU"].cache == 5_000_000

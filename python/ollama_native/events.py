@@ -82,7 +82,7 @@ class Ranked:
 
 @dataclass(frozen=True)
 class Answer:
-    """To a `Question`."""
+    """To a `Question`, or to a `Request` that is `render_only`."""
 
     value: Any
 

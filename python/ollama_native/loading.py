@@ -117,11 +117,11 @@ def _prompt_cache(source: Source) -> "PromptCache | None":
 def _describe(run: DryRun, kernel_set: str) -> str:
     plan = run.plan
     if kernel_set == "off":
-        kernels = "llama.cpp's kernels"
+        computing = "llama.cpp's kernels"
     elif 2 * plan.layouts.get(OUR_LAYOUT, 0) > plan.needs[CPU].weights:
-        kernels = f"ollama-native {kernel_set} kernels"
+        computing = f"ollama-native {kernel_set} kernels"
     else:
-        kernels = f"llama.cpp's matrix kernels and our {kernel_set} attention"
+        computing = f"llama.cpp's matrix kernels and our {kernel_set} attention"
     if not plan.placement.gpus:
-        return f"CPU, {kernels}"
-    return f"{run.split}, {kernels}" if plan.placement.has_cpu_weights else run.split
+        return f"CPU, {computing}"
+    return f"{run.split}, {computing}" if plan.placement.has_cpu_weights else run.split

@@ -16,7 +16,7 @@ from ollama_native.formats.library.text import translate
 from ollama_native.loading import load
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
-from ollama_native.planning.dry_run import dry_run
+from ollama_native.planning.dry_run import Planner
 from ollama_native.planning.source import Source
 from ollama_native.request import ModelSpec
 from ollama_native.store.creating import create
@@ -50,7 +50,7 @@ def test_the_estimate_and_the_kernels_are_those_of_our_own_conversion(path):
     for number, file in enumerate(files):
         created(path.parent, f"FROM {file}", f"small{number}", quantize="Q8_0")
     store = Store(path.parent / "store")
-    found, expected = (dry_run(Source(store.resolve(f"small{n}"), OPTIONS), OPTIONS).plan for n in range(2))
+    found, expected = (Planner(Source(store.resolve(f"small{n}"), OPTIONS), OPTIONS).plan().plan for n in range(2))
     assert found.needs[CPU] == expected.needs[CPU]
     assert found.layouts == expected.layouts
     assert set(found.layouts) != {"file"}

@@ -14,7 +14,7 @@ from ollama_native.estimate import CPU, Claims, Estimate, Need, Window
 from ollama_native.native import core
 from ollama_native.options import LoadOptions
 from ollama_native.planning.drafts import Draft
-from ollama_native.planning.gpus import Gpu, passed_over, usable
+from ollama_native.planning.gpus import Gpu, explain_fault, usable
 from ollama_native.planning.placement import RESERVE_BYTES, Choice, Demand, Placement, all_on, choose
 from ollama_native.planning.projector import ProjectorPlan, plan_projector
 from ollama_native.planning.shape import Shape, choose_shape, default_windows
@@ -50,10 +50,6 @@ class DryRun:
         return "; ".join([*parts, f"{' and '.join(left)} on the CPU"] if left else parts)
 
 
-def dry_run(source: Source, options: LoadOptions) -> DryRun:
-    return Planner(source, options).plan()
-
-
 class Planner:
     """Plans one load, as often as the memory that it may count on changes."""
 
@@ -82,6 +78,7 @@ class Planner:
             raise NotEnoughMemoryError(f"{self._failure}, or lower num_gpu")
         run = replace(run, gpus={gpu.name: gpu for gpu in gpus})
         silent = tuple(device.name for device in devices if device.is_gpu and not device.total_bytes)
+        faults = [f"{device.name} is not used: {explain_fault(device)}" for device in devices if device.fault]
         estimate = replace(
             run.estimate,
             free={gpu.name: gpu.free_bytes - choice.reserve_bytes for gpu in gpus} | {CPU: machine.available_memory()},
@@ -89,7 +86,7 @@ class Planner:
             shared=tuple(gpu.name for gpu in gpus if gpu.shares_memory),
             is_cramped=choice.is_cramped,
             silent=silent if choice.is_cramped or not candidates else (),
-            omissions=(*self._omissions(run, choice), *_unusable(devices)),
+            omissions=(*self._omissions(run, choice), *faults),
         )
         return replace(run, estimate=estimate)
 
@@ -129,9 +126,9 @@ class Planner:
             room = {gpu: choice.room[gpu] + misjudged.get(gpu, 0) for gpu in predicted}
             over = [gpu for gpu in room if run.estimate.on(gpu) > room[gpu]]
             if not over or not choice.fits:
-                return choice, run if choice.is_cramped else self._widened(
-                    run, room | {CPU: machine.available_memory()}
-                )
+                if not choice.is_cramped:
+                    run = self._widened(run, room | {CPU: machine.available_memory()})
+                return choice, run
             # That rules this placement out.
             misjudged |= {gpu: run.estimate.on(gpu) - predicted[gpu] for gpu in over}
 
@@ -224,11 +221,6 @@ class Planner:
             ways = "a lower num_ctx or a smaller type would leave less there"
             return (*run.estimate.omissions, f"{name} does not fit in GPU memory, and runs with {run.split}; {ways}")
         return run.estimate.omissions
-
-
-def _unusable(devices: Sequence[core.Device]) -> list[str]:
-    reasons = passed_over(devices)
-    return [f"{device.name} is not used: {reasons[device.name]}" for device in devices if device.fault]
 
 
 def _layout(placement: Placement) -> tuple[object, ...]:

@@ -29,15 +29,17 @@ class Gpu:
     """Whether what it takes is lost to the CPU."""
 
 
+def explain_fault(device: "core.Device") -> str:
+    return f"this build has no code for it ({device.fault}); update the driver, or build for this card or Vulkan"
+
+
 def passed_over(devices: Sequence["core.Device"], *, forced: bool = False) -> dict[str, str]:
     """The reason, by name, for each GPU that gets no layers. `forced` is whether `num_gpu` demands some."""
     gpus = [device for device in devices if device.is_gpu]
     reasons: dict[str, str] = {}
     for index, device in enumerate(gpus):
         if device.fault:
-            reasons[device.name] = (
-                f"this build has no code for it ({device.fault}); update the driver, or build for this card or Vulkan"
-            )
+            reasons[device.name] = explain_fault(device)
         # Back ends are loaded in order of preference.
         elif twin := next((other for other in gpus[:index] if not other.fault and _are_one_card(device, other)), None):
             reasons[device.name] = f"it is the same card as {twin.name}"
