@@ -47,7 +47,7 @@ class Install:
     import dataclasses, pathlib
     from ollama_native import backends
     backends.FOLDER = pathlib.Path({str(self.folder)!r})
-    backends._KINDS["cuda"] = dataclasses.replace(backends._KINDS["cuda"], driver_library="libdriver.so.1")
+    backends.KINDS["cuda"] = dataclasses.replace(backends.KINDS["cuda"], driver_library="libdriver.so.1")
 """
         env = simulated.Gpus(self.root, *[simulated.Gpu()] * gpus).env | {
             "GGML_BACKEND_PATH": "",

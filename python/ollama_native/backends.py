@@ -7,11 +7,11 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import ollama_native._core as core
 from ollama_native import settings
+from ollama_native.backend_kinds import KINDS, Kind, Library
 
 FOLDER = Path(core.__file__).with_name("_backends")
 """Beside the compiled module, which in an editable install is not beside this file."""
@@ -21,69 +21,19 @@ _WINDOWS = sys.platform == "win32"
 _MISSING = re.compile(r"^([^/\s:]+): cannot open shared object file")
 
 
-@dataclass(frozen=True)
-class _Kind:
-    title: str
-    driver: str
-    """What to install so that it finds a device."""
-    driver_library: str = ""
-    roots: tuple[str, ...] = ()
-    """Where its vendor's libraries may be, besides the system's folders."""
-    selectors: tuple[str, ...] = ()
-    """The variables that can hide its devices."""
-
-
-# In order of preference, for a device that several of them drive.
-_KINDS = {
-    "cuda": _Kind(
-        "CUDA",
-        "NVIDIA's driver",
-        "nvcuda.dll" if _WINDOWS else "libcuda.so.1",
-        ("$CUDA_PATH", "/usr/local/cuda"),
-        ("CUDA_VISIBLE_DEVICES",),
-    ),
-    "hip": _Kind(
-        "ROCm",
-        "AMD's driver and ROCm",
-        roots=("$ROCM_PATH", "$HIP_PATH", "/opt/rocm"),
-        selectors=("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
-    ),
-    "metal": _Kind("Metal", "a newer macOS"),
-    "vulkan": _Kind(
-        "Vulkan",
-        "the GPU's Vulkan driver",
-        "vulkan-1.dll" if _WINDOWS else "libvulkan.so.1" if sys.platform == "linux" else "",
-        selectors=("GGML_VK_VISIBLE_DEVICES",),
-    ),
-}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What became of one library."""
-
-    name: str
-    features: Mapping[str, str] = field(default_factory=dict)
-    devices: int = 0
-    problem: str = ""
-    """Why it gives no device, with the way out."""
-    is_turned_off: bool = False
-    """Whether that is the user's own choice."""
-
-
-def load() -> tuple[Outcome, ...]:
+def load() -> tuple[Library, ...]:
     """The CPU's comes first. Call this once."""
-    libraries = {
+    paths = {
         path.stem.removeprefix(_PREFIX): path
         for path in sorted(FOLDER.glob(f"{_PREFIX}*"))
         if path.suffix in (".so", ".dll")
     }
-    outcomes = [_load_cpu({name: path for name, path in libraries.items() if name.startswith("cpu")})]
-    for kind in _KINDS:
-        outcomes += [_load_gpu(name, path) for name, path in libraries.items() if name.partition("_v")[0] == kind]
+    libraries = [_load_cpu({name: path for name, path in paths.items() if name.startswith("cpu")})]
+    for kind in KINDS:
+        libraries += [_load_gpu(name, path) for name, path in paths.items() if name.partition("_v")[0] == kind]
     if other := settings.text("GGML_BACKEND_PATH"):
-        outcomes.append(_load_other(Path(other)))
-    return tuple(outcomes)
+        libraries.append(_load_other(Path(other)))
+    return tuple(libraries)
 
 
 def build_note() -> str:
@@ -91,12 +41,12 @@ def build_note() -> str:
     return (FOLDER / "build.txt").read_text(encoding="utf-8").strip()
 
 
-def _load_cpu(variants: Mapping[str, Path]) -> Outcome:
+def _load_cpu(variants: Mapping[str, Path]) -> Library:
     scores = {name: _score(path) for name, path in variants.items()}
     if not any(scores.values()):
         raise ImportError(f"{FOLDER} has no library for this CPU; install ollama-native again")
     best = max(scores, key=scores.__getitem__)
-    return Outcome(best, core.load_backend(variants[best]).features, devices=1)
+    return Library(best, core.load_backend(variants[best]).features, devices=1)
 
 
 def _score(path: Path) -> int:
@@ -107,45 +57,45 @@ def _score(path: Path) -> int:
         return 0
 
 
-def _load_gpu(library: str, path: Path) -> Outcome:
-    name, _, cuda_version = library.partition("_v")
-    kind = _KINDS[name]
+def _load_gpu(build: str, path: Path) -> Library:
+    name, _, cuda_version = build.partition("_v")
+    kind = KINDS[name]
     if variable := _turned_off_by(name):
-        return Outcome(name, problem=f"{variable} turns {kind.title} off; unset it", is_turned_off=True)
+        return Library(name, problem=f"{variable} turns {kind.title} off; unset it", is_turned_off=True)
     # The vendor's libraries take hundreds of megabytes, and are of no use without this one.
     if kind.driver_library and not _opens(kind.driver_library):
-        return Outcome(name, problem=f"{kind.driver_library} is missing; install {kind.driver}")
+        return Library(name, problem=f"{kind.driver_library} is missing; install {kind.driver}")
     try:
         _open_with_dependencies(path, kind, cuda_version)
     except OSError as error:
         remedy = f"pip install 'ollama-native[cuda{cuda_version}]'" if cuda_version else f"{kind.title}'s libraries"
-        return Outcome(name, problem=f"{error}; {'run' if cuda_version else 'install'} {remedy}")
+        return Library(name, problem=f"{error}; {'run' if cuda_version else 'install'} {remedy}")
     try:
         loaded = core.load_backend(path)
     except RuntimeError as error:
-        return Outcome(name, problem=f"{kind.title} did not start ({error}); install or update {kind.driver}")
+        return Library(name, problem=f"{kind.title} did not start ({error}); install or update {kind.driver}")
     if loaded.devices:
-        return Outcome(name, loaded.features, loaded.devices)
+        return Library(name, loaded.features, loaded.devices)
     if variable := next((variable for variable in kind.selectors if variable in os.environ), ""):
         problem = f"{variable} is {os.environ[variable]!r:.40}, which leaves {kind.title} no device; unset it"
-        return Outcome(name, loaded.features, problem=problem, is_turned_off=os.environ[variable] in ("", "-1"))
+        return Library(name, loaded.features, problem=problem, is_turned_off=os.environ[variable] in ("", "-1"))
     cause = f" ({loaded.complaint})" if loaded.complaint else ""
-    return Outcome(name, loaded.features, problem=f"{kind.title} found no GPU{cause}; install or update {kind.driver}")
+    return Library(name, loaded.features, problem=f"{kind.title} found no GPU{cause}; install or update {kind.driver}")
 
 
-def _load_other(path: Path) -> Outcome:
+def _load_other(path: Path) -> Library:
     """A back end that was built apart, against our ggml."""
     try:
         loaded = core.load_backend(path)
     except RuntimeError as error:
-        return Outcome(path.stem, problem=f"{error}; correct or unset GGML_BACKEND_PATH")
-    return Outcome(path.stem, loaded.features, loaded.devices, "" if loaded.devices else f"{path} found no device")
+        return Library(path.stem, problem=f"{error}; correct or unset GGML_BACKEND_PATH")
+    return Library(path.stem, loaded.features, loaded.devices, "" if loaded.devices else f"{path} found no device")
 
 
 def _turned_off_by(name: str) -> str:
     # Ollama's values are such as cpu, cpu_avx2, cuda_v12 and rocm.
     wanted = settings.text("OLLAMA_LLM_LIBRARY").lower().partition("_")[0].replace("rocm", "hip")
-    if wanted in ("cpu", *_KINDS) and wanted != name:
+    if wanted in ("cpu", *KINDS) and wanted != name:
         return "OLLAMA_LLM_LIBRARY"
     return "OLLAMA_VULKAN" if name == "vulkan" and not settings.flag("OLLAMA_VULKAN", default=True) else ""
 
@@ -158,7 +108,7 @@ def _opens(library: str | Path) -> bool:
     return True
 
 
-def _open_with_dependencies(path: Path, kind: _Kind, cuda_version: str) -> None:
+def _open_with_dependencies(path: Path, kind: Kind, cuda_version: str) -> None:
     """A library that is open already serves whatever needs one of its name, wherever it lies."""
     packaged = list(_nvidia_folders()) if cuda_version else []
     roots = (Path(os.path.expandvars(root)) for root in kind.roots)

@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from ollama_native import __version__
+from ollama_native.backend_kinds import Library
 from ollama_native.cli.doctor import advice, asking, hardware, report
-from ollama_native.cli.doctor.facts import Card, Gpu, Hardware, Library, Module
+from ollama_native.cli.doctor.facts import Card, Gpu, Hardware, Module
 from ollama_native.native import kernels
 from tests.cli.processes import output_of, run
 from tests.gpu import simulated

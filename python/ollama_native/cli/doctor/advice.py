@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ollama_native.cli.doctor.facts import Card, Gpu, Hardware, Library, Module
+from ollama_native.backend_kinds import KINDS, Library
+from ollama_native.cli.doctor.facts import Card, Gpu, Hardware, Module
 
 
 class Finding(NamedTuple):
@@ -15,31 +16,22 @@ class Finding(NamedTuple):
 
 class _Vendor(NamedTuple):
     backends: tuple[str, ...]
-    builds: str
     words: tuple[str, ...]
     """One of them is in the description of each of its GPUs."""
-    selectors: tuple[str, ...] = ()
     if_overlooked: str = "update its driver"
 
 
-_VULKAN_SELECTOR = "GGML_VK_VISIBLE_DEVICES"
 _VENDORS = {
-    "NVIDIA": _Vendor(
-        ("cuda", "vulkan"),
-        "CUDA or Vulkan",
-        ("nvidia", "tesla", "quadro", "orin", "xavier"),
-        ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", _VULKAN_SELECTOR),
-    ),
-    "AMD": _Vendor(
-        ("hip", "vulkan"),
-        "ROCm or Vulkan",
-        ("amd", "radeon"),
-        ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", _VULKAN_SELECTOR),
-        "if ROCm does not support it, install the Vulkan build",
-    ),
-    "Intel": _Vendor(("vulkan",), "Vulkan", ("intel",), (_VULKAN_SELECTOR,), "install Intel's Vulkan driver"),
-    "Apple": _Vendor(("metal",), "Metal", ("apple",)),
+    "NVIDIA": _Vendor(("cuda", "vulkan"), ("nvidia", "tesla", "quadro", "orin", "xavier")),
+    "AMD": _Vendor(("hip", "vulkan"), ("amd", "radeon"), "if ROCm does not support it, install the Vulkan build"),
+    "Intel": _Vendor(("vulkan",), ("intel",), "install Intel's Vulkan driver"),
+    "Apple": _Vendor(("metal",), ("apple",)),
 }
+
+
+def selectors(backend: str) -> tuple[str, ...]:
+    """The variables that can hide its GPUs: its own, and the one that NVIDIA's Container Toolkit reads."""
+    return KINDS[backend].selectors + ("NVIDIA_VISIBLE_DEVICES",) * (backend == "cuda")
 
 
 def findings(module: Module, hardware: Hardware) -> list[Finding]:
@@ -80,7 +72,8 @@ def _reasons(card: Card, module: Module) -> Iterator[str]:
     vendor = _VENDORS[card.vendor]
     suited = [library for library in module.libraries if library.name in vendor.backends]
     if not suited:
-        yield f"this installation has no back end for it; install one with {vendor.builds}, as docs/install.md shows"
+        builds = " or ".join(KINDS[name].title for name in vendor.backends)
+        yield f"this installation has no back end for it; install one with {builds}, as docs/install.md shows"
     elif not card.obstacles or any(library.is_turned_off for library in suited):
         # Behind an obstacle, a back end can only guess why it found nothing.
         yield from (_reason(library, vendor) for library in suited if library.is_turned_off or not card.obstacles)
@@ -89,7 +82,7 @@ def _reasons(card: Card, module: Module) -> Iterator[str]:
 def _reason(library: Library, vendor: _Vendor) -> str:
     if library.problem:
         return f"{library.name}: {library.problem}"
-    for name in vendor.selectors:
-        if (name == _VULKAN_SELECTOR) == (library.name == "vulkan") and os.environ.get(name, "all") != "all":
+    for name in selectors(library.name):
+        if os.environ.get(name, "all") != "all":
             return f"{library.name}: {name} is {os.environ[name]!r:.40}, which leaves it out; add it, or unset that"
     return f"{library.name}: it finds other GPUs, but not this one; {vendor.if_overlooked}"

@@ -11,7 +11,8 @@ from dataclasses import asdict, replace
 from tempfile import TemporaryFile
 
 from ollama_native import settings
-from ollama_native.cli.doctor.facts import Gpu, Library, Module
+from ollama_native.backend_kinds import Library
+from ollama_native.cli.doctor.facts import Gpu, Module
 from ollama_native.errors import Error
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from ollama_native.cli.doctor.asking import answer; answer()"
@@ -106,10 +107,7 @@ def answer() -> None:
     devices = [device for device in core.devices() if device.is_gpu]
     reasons = passed_over(devices)
     module = Module(
-        libraries=tuple(
-            Library(each.name, dict(each.features), each.devices, each.problem, each.is_turned_off)
-            for each in native.BACKENDS
-        ),
+        libraries=native.BACKENDS,
         gpus=tuple(
             Gpu(
                 each.name,

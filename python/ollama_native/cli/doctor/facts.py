@@ -1,18 +1,8 @@
 """What `doctor` learns, as plain data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Library:
-    """A back end of this installation. The fields are those of `backends.Outcome`."""
-
-    name: str
-    features: Mapping[str, str] = field(default_factory=dict)
-    devices: int = 0
-    problem: str = ""
-    is_turned_off: bool = False
+from ollama_native.backend_kinds import Library
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import psutil
 
 from ollama_native import __version__, machine
+from ollama_native.backend_kinds import KINDS, Library
 from ollama_native.cli.doctor import advice, asking, hardware
-from ollama_native.cli.doctor.facts import Gpu, Hardware, Library, Module
+from ollama_native.cli.doctor.facts import Gpu, Hardware, Module
 from ollama_native.cli.listing import aligned
 from ollama_native.cli.spinner import Spinner
 from ollama_native.errors import Error
@@ -20,8 +21,8 @@ from ollama_native.wire import units
 _SHOWN = (
     *("OLLAMA_LLM_LIBRARY", "OLLAMA_VULKAN", "OLLAMA_IGPU_ENABLE", "OLLAMA_SCHED_SPREAD", "OLLAMA_GPU_OVERHEAD"),
     *("OLLAMA_FLASH_ATTENTION", "OLLAMA_KV_CACHE_TYPE", "OLLAMA_CONTEXT_LENGTH", "OLLAMA_NUM_PARALLEL"),
-    *("OLLAMA_NATIVE_KERNELS", "GGML_BACKEND_PATH", "GGML_VK_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"),
-    *("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+    *("OLLAMA_NATIVE_KERNELS", "GGML_BACKEND_PATH", "HSA_OVERRIDE_GFX_VERSION"),
+    *dict.fromkeys(name for backend in KINDS for name in advice.selectors(backend)),
 )
 _BUSY_SHARE = 0.5
 
@@ -60,7 +61,7 @@ def _machine(found: Hardware) -> Iterator[tuple[str, str]]:
     cores = machine.cores()
     physical = psutil.cpu_count(logical=False) or cores
     yield "Cores", f"{cores}" + f" of {physical}, by this process's affinity or CPU quota" * (cores < physical)
-    yield "Memory", f"{units.size(machine.available_memory())} available of {units.size(psutil.virtual_memory().total)}"
+    yield "Memory", f"{units.size(machine.available_memory())} available of {units.size(machine.total_memory())}"
     if variables := [f"{name}={os.environ[name]}" for name in _SHOWN if name in os.environ]:
         yield "Environment", one_line(" ".join(variables))
 
