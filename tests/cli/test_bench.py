@@ -140,6 +140,11 @@ def test_json_has_every_run_and_saved_prompts_are_left_alone(command, tiny, tmp_
     assert not (tmp_path / "saved").exists()
 
 
+def test_a_server_that_hangs_up_does_not_stop_it(command, tiny, scripted):
+    scripted.finish_request = lambda *_: None
+    assert "prefill" in output_of(command("bench", tiny, "--seconds", 1, *ONE_THREAD))
+
+
 def test_an_embedding_model_is_measured_in_texts(command, embedding_gguf):
     text = output_of(command("bench", embedding_gguf, "--seconds", 1, *ONE_THREAD))
     assert re.search(r"^embed, 1 text x 16 tokens +[\d,.]+ .* a text$", text, re.M)

@@ -41,6 +41,7 @@ def _model(help: str, metavar: str = "MODEL") -> Any:
 
 
 _Stored = Annotated[str, _model("A stored model.")]
+_Runnable = Annotated[str, _model("A stored model, a name to pull, a GGUF file or a safetensors folder.")]
 _Prefix = Annotated[str, typer.Argument(metavar="PREFIX", help="Only names that start so.", show_default=False)]
 _Insecure = Annotated[bool, typer.Option("--insecure", help="Reach the registry over plain HTTP.")]
 
@@ -65,7 +66,7 @@ def _root(
 
 @app.command()
 def run(
-    name: Annotated[str, _model("A stored model, a name to pull, a GGUF file or a safetensors folder.")],
+    name: _Runnable,
     prompt: Annotated[
         list[str] | None,
         typer.Argument(metavar="PROMPT", help="Piped input goes before it. Leave it out to chat."),
@@ -327,7 +328,7 @@ def doctor() -> None:
 
 @app.command()
 def bench(
-    name: Annotated[str, _model("A stored model, a name to pull, a GGUF file or a safetensors folder.")],
+    name: _Runnable,
     seconds: Annotated[int, typer.Option(min=1, metavar="N", help="About the longest to measure for.")] = 60,
     option: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A load option, such as num_gpu=0. Can be repeated.")

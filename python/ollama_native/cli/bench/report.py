@@ -80,7 +80,7 @@ def _option(assignment: str) -> tuple[str, Any]:
 
 
 def _note_a_server() -> None:
-    with suppress(Error), Connection.find() as connection:
+    with suppress(Error, OSError), Connection.find() as connection:
         if connection.is_far:
             print_note(f"this measures this machine, not the server at {connection.url}")
         elif loaded := [model["name"] for model in connection.models("ps")]:
