@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from ollama_native.platforms import command_words
 from ollama_native.runtime import spawning
 from ollama_native.store import editing, store
 from ollama_native.store.creating import create
@@ -45,3 +46,10 @@ def test_a_worker_is_started_past_the_launcher_of_windows(platform, expected, mo
             patch.setattr(sys, name, value)
         chosen = spawning._interpreter()
     assert chosen == expected
+
+
+def test_a_quoted_path_in_a_command_of_windows_loses_its_quotes_and_keeps_its_backslashes(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        words = command_words(r'"C:\Program Files\Code\code.exe" -w C:\notes')
+    assert words == [r"C:\Program Files\Code\code.exe", "-w", r"C:\notes"]

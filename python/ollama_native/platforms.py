@@ -35,6 +35,15 @@ def prepare_terminal() -> None:
                 ctypes.windll.kernel32.SetConsoleMode(console, mode.value | _VIRTUAL_TERMINAL)
 
 
+def command_words(command: str) -> list[str]:
+    """On Windows a backslash is part of a path. Raises `ValueError` if a quote is left open."""
+    import shlex
+
+    if sys.platform == "win32":
+        return [word.strip('"') for word in shlex.split(command, posix=False)]
+    return shlex.split(command)
+
+
 def performance_cores() -> int | None:
     """Of a Mac. A compute thread on an efficiency core would keep all the others waiting."""
     if sys.platform == "darwin":

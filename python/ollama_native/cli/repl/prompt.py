@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,6 +15,7 @@ from prompt_toolkit.output import create_output
 from ollama_native.cli.repl.history import History
 from ollama_native.cli.terminal import print_error
 from ollama_native.errors import Error
+from ollama_native.platforms import command_words
 
 _QUOTES = '"""'
 _OPENING = re.compile(rf"\s*(/set\s+system\s+)?{_QUOTES}")
@@ -102,7 +102,7 @@ def _edited(text: str) -> str:
         path = Path(folder, "message.txt")
         path.write_text(text, "utf-8", errors="replace")
         try:
-            status = subprocess.call([*shlex.split(editor, posix=os.name != "nt"), path])
+            status = subprocess.call([*command_words(editor), path])
         except (OSError, ValueError):
             raise Error(f"cannot start the editor {editor!r}; name one in OLLAMA_EDITOR") from None
         if status:
