@@ -1,5 +1,6 @@
 """Drives the chat through a pseudo-terminal."""
 
+import signal
 from contextlib import contextmanager
 
 import pexpect
@@ -10,11 +11,17 @@ from tests.cli.processes import COMMAND, TIMEOUT_S, environment, visible
 _READING, _READ = "\x1b[?2004h", "\x1b[?2004l"
 
 
+def _heed_ctrl_c():
+    """A background job inherits the signal ignored, and Python then leaves it so."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Chat(pexpect.spawn):
     def __init__(self, *arguments, **variables):
         variables = environment(TERM="xterm", COLUMNS="", PROMPT_TOOLKIT_NO_CPR=1, **variables)
         command = [*COMMAND[1:], "run", *map(str, arguments)]
-        super().__init__(COMMAND[0], command, env=variables, encoding="utf-8", dimensions=(24, 100), timeout=TIMEOUT_S)
+        terminal = {"encoding": "utf-8", "dimensions": (24, 100), "timeout": TIMEOUT_S}
+        super().__init__(COMMAND[0], command, env=variables, preexec_fn=_heed_ctrl_c, **terminal)
         self.delaybeforesend = None
 
     def printed(self):
