@@ -1,11 +1,14 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja import JinjaTemplate
 from ollama_native.jinja.history import linked, one_call_a_turn
+from ollama_native.jinja.numbers import Numbers
+from ollama_native.jinja.rendering import Rendering
 from ollama_native.request import Message, ToolCall
 from tests import upstream
 from tests.chat.replies import tool
@@ -44,6 +47,20 @@ def test_numbers_in_the_history_keep_every_digit(vendor, name):
     assert lookalikes in prompt
     for key, number in arguments.items():
         assert json.loads(re.search(rf"{key}\W*?(-?\d[\d.e+-]*)", prompt)[1]) == number
+
+
+@pytest.mark.parametrize("field", ["role", "content", "thinking", "tool_name", "tool_call_id"])
+def test_no_text_of_a_message_is_taken_for_a_stand_in(vocabulary, field):
+    source = "{% for m in messages %}{{ m | tojson }}{% endfor %}"
+    lookalikes = "739182600000001 739182699999991"
+    chat = [QUESTION, calling(ToolCall("f", {"a": 2**64})), result("Done"), replace(result("x"), **{field: lookalikes})]
+    assert lookalikes in Rendering(vocabulary, source).text(chat, [], False)
+
+
+def test_a_number_that_a_template_calculates_from_a_stand_in_is_left_alone():
+    numbers = Numbers()
+    stand_in = numbers.hidden(2**64)
+    assert numbers.restored(f"{stand_in} {stand_in + 10}") == f"{2**64} {stand_in + 10}"
 
 
 def test_results_are_matched_by_id_then_by_name_then_in_order():

@@ -106,6 +106,13 @@ def test_a_keyword_that_is_not_enforced_is_named_and_the_tool_still_works(vendor
         model.enforced(model.expect(offered(UNENFORCED[keyword], strict=True)))
 
 
+@pytest.mark.parametrize("names", [True, {}, {"type": "string"}])
+def test_property_names_that_rule_out_no_key_are_no_obstacle(vendor, names):
+    model = vendor(GEMMA)
+    _, warnings = model.enforced(model.expect(offered(record(x={"type": "object", "propertyNames": names}))))
+    assert not warnings
+
+
 @pytest.mark.parametrize("keys", [range(2000), ["k" * 60_000]], ids=["many", "long"])
 def test_keys_that_would_overwhelm_upstream_are_left_free(vendor, keys):
     model, inner = vendor(DEEPSEEK), {"properties": dict.fromkeys(map(str, keys), True)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
 
 from ollama_native import limits
-from ollama_native.chat.layout import Piece
+from ollama_native.chat.layout import Piece, text_of
 from ollama_native.chat.placing import Placement
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message
@@ -51,7 +51,7 @@ class Encoder:
 
     def encode(self, pieces: Sequence[Piece], messages: Sequence[Message] = ()) -> Encoded:
         """`pieces` are what a template made of `messages`."""
-        text = "".join(text for text, _ in pieces)
+        text = text_of(pieces)
         # A template or a `context` can make it far longer than the request was.
         check_text(text, "the prompt")
         if not self.placement.images:

@@ -1,12 +1,12 @@
 """Tools for a chat model whose template has no place for them. They are written into its ordinary messages."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from ollama_native.chat.layout import Layout, Piece, Tools
 from ollama_native.chat.reply.json_calls import LISTED
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.request import Message, Think
 
@@ -35,7 +35,7 @@ def with_tools(layout: Layout) -> Layout:
 def _instructed(messages: list[Message], tools: Tools) -> list[Message]:
     if not tools:
         return messages
-    instructions = _INSTRUCTIONS.format(tools=json.dumps(list(tools), ensure_ascii=False))
+    instructions = _INSTRUCTIONS.format(tools=as_json(list(tools)))
     if messages and messages[0].role == "system":
         return [replace(messages[0], content=f"{messages[0].content}\n\n{instructions}"), *messages[1:]]
     return [Message("system", instructions), *messages]
@@ -58,5 +58,5 @@ def _said(message: Message) -> str:
     if message.role == "tool":
         return f"<tool_response>{message.content}</tool_response>"
     if calls := [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]:
-        return f"{message.content}\n<tool_call>{json.dumps(calls, ensure_ascii=False)}</tool_call>".removeprefix("\n")
+        return f"{message.content}\n<tool_call>{as_json(calls)}</tool_call>".removeprefix("\n")
     return message.content

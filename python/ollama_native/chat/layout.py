@@ -1,6 +1,6 @@
 """How one family of models is spoken to, and how it replies."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -22,3 +22,7 @@ class Layout:
     syntax: Syntax
     takes_tools: bool = False
     thinks: bool = False
+
+
+def text_of(pieces: Iterable[Piece]) -> str:
+    return "".join(text for text, _ in pieces)

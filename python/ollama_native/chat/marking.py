@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ollama_native.chat.layout import Piece, PieceRenderer, Renderer, Tools
+from ollama_native.chat.layout import Piece, PieceRenderer, Renderer, Tools, text_of
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message, Think
 
@@ -25,7 +25,7 @@ def keeping_literal(render: PieceRenderer, special: re.Pattern[str]) -> PieceRen
 
     def render_pieces(messages: Sequence[Message], tools: Tools, think: Think) -> list[Piece]:
         plain = render(messages, tools, think)
-        used = set(_MAY_BE_MARK.findall("".join(text for text, _ in plain)))
+        used = set(_MAY_BE_MARK.findall(text_of(plain)))
         marks = map(chr, range(_FIRST_MARK, sys.maxunicode + 1))
         if not (mark := next((each for each in marks if used.isdisjoint(_spellings(each))), "")):
             raise InvalidRequestError("the messages hold every character of Unicode's private planes; leave one out")

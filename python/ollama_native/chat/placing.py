@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ollama_native.chat.layout import Piece
+from ollama_native.chat.layout import Piece, text_of
 from ollama_native.errors import InvalidRequestError
 from ollama_native.request import Message
 
@@ -57,7 +57,7 @@ class Placement:
 
     def around(self, pieces: Sequence[Piece]) -> list[list[Piece]]:
         """What comes before, between and after the marks."""
-        return cut_out(pieces, [mark.span() for mark in self._marks("".join(text for text, _ in pieces))])
+        return cut_out(pieces, [mark.span() for mark in self._marks(text_of(pieces))])
 
     def with_tags(self, text: str) -> str:
         """As Ollama shows a prompt."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ollama_native.chat.layout import Piece
+from ollama_native.chat.layout import Piece, text_of
 from ollama_native.chat.placing import ANY_MARK, cut_out
 from ollama_native.errors import InvalidRequestError
 
@@ -46,7 +46,7 @@ class ImageParts:
 
     def with_marks(self, pieces: Sequence[Piece]) -> list[Piece]:
         pattern = rf"{re.escape(self.placeholder)}(\s*)({ANY_MARK.pattern})"
-        images = list(re.finditer(pattern, "".join(text for text, _ in pieces)))
+        images = list(re.finditer(pattern, text_of(pieces)))
         marked, *runs = cut_out(pieces, [image.span() for image in images])
         for image, run in zip(images, runs, strict=True):
             marked += [(image[2] + image[1], False), *run]

@@ -1,11 +1,11 @@
 """Rules for calls whose arguments are typed by how they are written, as in JSON, but with other signs."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.chat.reply.syntax import Tool
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja.outline import LIMITS, Outline, outline_of, refuse
@@ -96,7 +96,7 @@ class _Pythonic(Notation):
         return {"properties": {}, "required": []}
 
     def _pairs(self, arguments: Mapping[str, object]) -> str:
-        pairs = (f"{key}={json.dumps(value, ensure_ascii=False, default=dict)}" for key, value in arguments.items())
+        pairs = (f"{key}={as_json(value)}" for key, value in arguments.items())
         return self.separator.join(pairs)
 
     def _calls(self, call: Rule, parallel: bool) -> Rule:

@@ -18,7 +18,7 @@ class Numbers:
     def __init__(self, *inputs: str) -> None:
         """No stand-in occurs in `inputs`."""
         self._inputs = inputs
-        self._originals: list[str] = []
+        self._originals: dict[str, str] = {}
 
     def hidden(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -34,8 +34,9 @@ class Numbers:
     def restored(self, text: str) -> str:
         if not self._originals:
             return text
-        stand_in = rf"{self._stem}(\d{{{_PLACE_DIGITS}}})(?:1|\.5)"
-        return re.sub(stand_in, lambda found: self._originals[int(found[1])], text)
+        stand_in = rf"({self._stem}\d{{{_PLACE_DIGITS}}})(?:1|\.5)"
+        # A template that calculates with a stand-in can write one that was never given out.
+        return re.sub(stand_in, lambda found: self._originals.get(found[1], found[0]), text)
 
     @cached_property
     def _stem(self) -> str:
@@ -43,5 +44,6 @@ class Numbers:
         return next(stem for stem in map(str, count(_FIRST_STEM)) if stem not in taken)
 
     def _next(self, value: float) -> str:
-        self._originals.append(json.dumps(value))
-        return f"{self._stem}{len(self._originals) - 1:0{_PLACE_DIGITS}}"
+        digits = f"{self._stem}{len(self._originals):0{_PLACE_DIGITS}}"
+        self._originals[digits] = json.dumps(value)
+        return digits

@@ -6,9 +6,10 @@ A part is `{}` for any value, or has one "type", or is an "anyOf" of such parts.
 from collections.abc import Mapping
 from typing import Any, NoReturn, TypeAlias
 
-from ollama_native.chat.reply.parameters import TYPES, Parameters, takes_nothing
+from ollama_native.chat.reply.parameters import Parameters
 from ollama_native.chat.reply.syntax import Tool
 from ollama_native.errors import InvalidRequestError
+from ollama_native.schemas import ANY_NAMES, TYPES, takes_nothing
 
 Outline: TypeAlias = dict[str, Any]
 
@@ -32,7 +33,7 @@ _NEVER_KEPT = {
     *("patternProperties", "propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"),
     *("dependencies", "dependentRequired", "dependentSchemas"),
 }
-_IDLE = [("uniqueItems", False), ("minProperties", 0), ("propertyNames", {"type": "string"})]
+_IDLE = [("uniqueItems", False), ("minProperties", 0), *(("propertyNames", names) for names in ANY_NAMES)]
 _MOST_PARTS = 2000
 _MOST_DEPTH = 24
 _MOST_KEYS = 128
@@ -66,7 +67,7 @@ class Outliner:
             schema = {"type": sorted(self._parameters.types(schema))}
         above = (*above, id(schema))
         if "$ref" in schema:
-            return self._joined(schema, "$ref", self._parameters.target(schema["$ref"]), above)
+            return self._joined(schema, "$ref", self._parameters.references.target(schema["$ref"]), above)
         if isinstance(parts := schema.get("allOf"), list) and len(parts) == 1:
             return self._joined(schema, "allOf", parts[0], above)
         self.dropped += [key for key in schema if key in _NEVER_KEPT and (key, schema[key]) not in _IDLE]

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from ollama_native.chat.budgeted import budgeted, check_output, explained
-from ollama_native.chat.layout import Piece, Tools
+from ollama_native.chat.layout import Piece, Tools, text_of
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja.history import linked, one_call_a_turn
 from ollama_native.jinja.image_parts import ImageParts, Parts
@@ -42,8 +42,8 @@ class Rendering:
         variables = {name: json.dumps(value) for name, value in self._variables(think).items()}
         images = self._image_parts if any(message.images for message in messages) else None
         with explained():
-            calls = [message.tool_calls for message in messages]
-            numbers = Numbers(self.source, repr((tools, calls)), *(m.content + m.thinking for m in messages))
+            others = [(m.role, m.tool_calls, m.tool_name, m.tool_call_id) for m in messages]
+            numbers = Numbers(self.source, repr((tools, others)), *(m.content + m.thinking for m in messages))
             chat = _document([_as_openai(message, numbers, images) for message in messages])
             functions = [_declared(numbers.hidden(tool["function"])) for tool in tools]
             render = partial(
@@ -60,7 +60,7 @@ class Rendering:
         return images.with_marks(pieces) if images else pieces
 
     def text(self, messages: Sequence[Message], tools: Tools, think: Think, *, opens_turn: bool = True) -> str:
-        return "".join(text for text, _ in self.pieces(messages, tools, think, opens_turn=opens_turn))
+        return text_of(self.pieces(messages, tools, think, opens_turn=opens_turn))
 
     def format(self, schemas: Mapping[str, Mapping[str, Any]], *, parallel: bool = True) -> core.ChatFormat:
         """Upstream's parser and grammar for the reply to `QUESTION`, with thinking on. Tools go by their names."""
@@ -83,7 +83,7 @@ class Rendering:
     def _image_parts(self) -> ImageParts | None:
         def render(parts: Parts) -> str:
             with explained():
-                return "".join(text for text, _ in self._native.render(_document([{"role": "user", "content": parts}])))
+                return text_of(self._native.render(_document([{"role": "user", "content": parts}])))
 
         return ImageParts.of(render)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from ollama_native.chat.layout import Layout, Piece, Tools
+from ollama_native.chat.layout import Layout, Piece, Tools, text_of
 from ollama_native.errors import InvalidRequestError
 from ollama_native.jinja.calls import find_calls
 from ollama_native.jinja.framed import Framed
@@ -67,7 +67,7 @@ def _render(
         return rendering.pieces(messages, tools, think, prefill=True)
     # Upstream would give thinking tags to a whole family, and leave out the opening of the content.
     pieces = rendering.pieces(messages[:-1], tools, False)
-    return [*pieces, (syntax.before_content("".join(text for text, _ in pieces)) + last.content, False)]
+    return [*pieces, (syntax.before_content(text_of(pieces)) + last.content, False)]
 
 
 def _with_calls_as_content(message: Message) -> Message:

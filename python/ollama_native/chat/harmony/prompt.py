@@ -1,6 +1,5 @@
 """A conversation put in the form that Harmony templates can show, and its last turn left open."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,7 +8,8 @@ from typing import Any
 
 from ollama_native.chat.harmony.markers import ANALYSIS, ASSISTANT, CALL, CHANNEL, COMMENTARY, END, FINAL, MESSAGE
 from ollama_native.chat.harmony.names import BUILT_IN, identifiers, parameters_of
-from ollama_native.chat.layout import Piece, PieceRenderer, Tools
+from ollama_native.chat.layout import Piece, PieceRenderer, Tools, text_of
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.request import Message, Think, ToolCall
 
 _LEVELS: dict[Think, str] = {None: "medium", True: "medium", False: "low", "max": "high"}
@@ -42,7 +42,7 @@ class Prompts:
         """If not, the template would declare them among the functions, where they need identifiers like any other."""
         tool = {"type": "function", "function": {"name": "browser.search", "description": "", "parameters": {}}}
         pieces = self._render([Message("user", "?")], [tool], "medium")
-        return "namespace browser" in "".join(text for text, _ in pieces)
+        return "namespace browser" in text_of(pieces)
 
 
 def _declared(function: Mapping[str, Any], spell: Callable[[str], str]) -> dict[str, Any]:
@@ -107,5 +107,4 @@ def _open_turn(begun: Sequence[Message], *, thinks: bool, may_call: bool) -> str
 
 def _unanswered(call: ToolCall) -> str:
     recipient = call.name if call.name in BUILT_IN else f"functions.{call.name}"
-    arguments = json.dumps(call.arguments, ensure_ascii=False, default=dict)
-    return f"{CHANNEL}commentary to={recipient}{MESSAGE}{arguments}{CALL}{ASSISTANT}"
+    return f"{CHANNEL}commentary to={recipient}{MESSAGE}{as_json(call.arguments)}{CALL}{ASSISTANT}"

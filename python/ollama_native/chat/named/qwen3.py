@@ -7,7 +7,7 @@ from ollama_native.chat.named import chatml
 from ollama_native.chat.named.history import has_answer, split_prefill, thinking_and_content
 from ollama_native.chat.named.signatures import signatures
 from ollama_native.chat.reply.json_calls import HERMES
-from ollama_native.chat.reply.keyed_form import as_json
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.chat.reply.tagged import Tagged, Thinking
 from ollama_native.request import Message, Think
 

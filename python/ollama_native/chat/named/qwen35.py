@@ -6,8 +6,8 @@ from dataclasses import replace
 from ollama_native.chat.layout import Tools
 from ollama_native.chat.named import chatml, qwen3_coder
 from ollama_native.chat.named.history import has_answer, split_prefill, thinking_and_content
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.chat.reply.keyed_calls import QWEN
-from ollama_native.chat.reply.keyed_form import as_json
 from ollama_native.chat.reply.tagged import Tagged, Thinking
 from ollama_native.request import Message, Think
 

@@ -6,8 +6,8 @@ from typing import Any
 from ollama_native.chat.layout import Tools
 from ollama_native.chat.named import chatml
 from ollama_native.chat.named.history import split_prefill
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.chat.reply.keyed_calls import QWEN
-from ollama_native.chat.reply.keyed_form import as_json
 from ollama_native.chat.reply.tagged import Tagged
 from ollama_native.request import Message, Think, ToolCall
 

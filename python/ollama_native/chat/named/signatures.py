@@ -1,7 +1,7 @@
 """The list of tools that Qwen3 and GLM were both trained on."""
 
 from ollama_native.chat.layout import Tools
-from ollama_native.chat.reply.keyed_form import as_json
+from ollama_native.chat.reply.json_form import as_json
 
 _INTRODUCTION = """\
 # Tools

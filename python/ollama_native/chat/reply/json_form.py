@@ -1,5 +1,6 @@
 """The text that stands around the name and the JSON arguments of a tool call, as plain data."""
 
+import json
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -61,6 +62,11 @@ class Form:
     @property
     def is_object(self) -> bool:
         return isinstance(self.call[0], str) and self.call[0].startswith("{")
+
+
+def as_json(value: object) -> str:
+    """As the vendors' templates write it."""
+    return json.dumps(value, ensure_ascii=False, default=dict)
 
 
 def atoms(text: str) -> list[str]:

@@ -1,9 +1,9 @@
 """How a call is written key by key, between tags."""
 
-import json
 import re
 from dataclasses import dataclass
 
+from ollama_native.chat.reply.json_form import as_json
 from ollama_native.request import ToolCall
 
 
@@ -40,8 +40,3 @@ class KeyedForm:
             text = value if isinstance(value, str) else as_json(value)
             parts += [self.before_key, key, self.after_key, text, self.after_value]
         return "".join([*parts, self.closing])
-
-
-def as_json(value: object) -> str:
-    """As the vendors' templates write it."""
-    return json.dumps(value, ensure_ascii=False, default=dict)

@@ -7,10 +7,11 @@ from typing import Any
 
 from ollama_native.chat.reply.cursor import Steps, decode
 from ollama_native.chat.reply.keyed_form import KeyedForm
-from ollama_native.chat.reply.parameters import TYPES, Parameters, takes_anything, type_name
+from ollama_native.chat.reply.parameters import Parameters, takes_anything
 from ollama_native.chat.reply.stepped import SteppedReader
 from ollama_native.chat.reply.syntax import Outcome, Tool
 from ollama_native.request import ToolCall
+from ollama_native.schemas import TYPES, type_name
 
 _TAG = re.compile(r"<[^<>\s]*>?|[^<\s]+")
 _WORDS = {"true": True, "false": False, "null": None, "none": None}

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
 from ollama_native.chat.reply.keyed_form import KeyedForm
-from ollama_native.chat.reply.parameters import Parameters, takes_anything, takes_nothing
+from ollama_native.chat.reply.parameters import Parameters, takes_anything
 from ollama_native.errors import InvalidRequestError
 from ollama_native.rules import Bare, Json, OneOf, Repeat, Rule, Series, Verbatim, optional, series
+from ollama_native.schemas import ANY_NAMES, takes_nothing
 
 _MOST_COPIED = 5_000_000
 """In characters. The rule of each argument that holds a reference gets the whole schema."""
@@ -53,7 +54,7 @@ def members(parameters: Parameters) -> list[Member] | None:
     other, patterns = schema.get("additionalProperties", True), schema.get("patternProperties")
     if not (named or required) and (patterns or not takes_nothing(other)):
         return None
-    if patterns or schema.get("propertyNames", True) not in (True, {}, {"type": "string"}):
+    if patterns or schema.get("propertyNames", True) not in ANY_NAMES:
         _refuse("patternProperties" if patterns else "propertyNames", "beside named keys")
     values = named | {key: other for key in required if key not in named}
     found = [Member(key, value, key in required) for key, value in values.items()]

@@ -1,16 +1,14 @@
 """What a tool's schema says of each argument alone. A schema that is wrong raises nothing here."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
-TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
+from ollama_native.schemas import TYPES, References, constants, declared_types, objects_in, takes_nothing, type_name
 
 _DEEPEST = 100
-_TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$comment"}
 _STRING_LIMITS = {"const", "enum", "pattern", "format", "minLength", "maxLength"}
 _BY_NAME = {"properties", "patternProperties", "$defs", "definitions"}
@@ -27,6 +25,7 @@ class Parameters:
 
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._root = root
+        self.references = References(root)
 
     @cached_property
     def parts(self) -> list[Mapping[str, Any]]:
@@ -59,24 +58,9 @@ class Parameters:
 
     def apart(self, schema: Mapping[str, Any]) -> Mapping[str, Any]:
         """The schema as a document of its own, in which its references still hold."""
-        if not any("$ref" in part for part in _objects(schema)):
+        if not any("$ref" in part for part in objects_in(schema)):
             return schema
         return {**_moved(schema), "$defs": {"tool": self._moved_root}}
-
-    def target(self, reference: object) -> object:
-        """`None` if there is none."""
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            return None
-        anchor, *steps = unquote(reference[1:]).split("/")
-        found: Any = self._anchors.get(anchor) if anchor else self._root
-        for step in steps:
-            members = dict(zip(map(str, range(len(found))), found, strict=True)) if isinstance(found, list) else found
-            found = _mapping(members).get(step.replace("~1", "/").replace("~0", "~"))
-        return found
-
-    @cached_property
-    def _anchors(self) -> dict[str, object]:
-        return {name: part for part in _objects(self._root) if isinstance(name := part.get("$anchor"), str)}
 
     @cached_property
     def _moved_root(self) -> Any:
@@ -86,7 +70,7 @@ class Parameters:
         """A value also fits one schema of each group."""
         groups = [union for keyword in ("anyOf", "oneOf") if isinstance(union := schema.get(keyword), list)]
         groups += [[part] for part in parts] if isinstance(parts := schema.get("allOf"), list) else []
-        return [*groups, [self.target(schema["$ref"])]] if "$ref" in schema else groups
+        return [*groups, [self.references.target(schema["$ref"])]] if "$ref" in schema else groups
 
     def _gathered(self, schema: object, own: Callable[[Mapping[str, Any]], frozenset[str]]) -> frozenset[str]:
         """The types that remain through all references and unions, given those that each part leaves."""
@@ -109,35 +93,20 @@ def takes_anything(schema: object) -> bool:
     return schema is True or (isinstance(schema, Mapping) and schema.keys() <= _NOTES)
 
 
-def takes_nothing(schema: object) -> bool:
-    return schema is False or (isinstance(schema, Mapping) and schema.get("not") in ({}, True))
-
-
-def type_name(value: object) -> str:
-    if isinstance(value, float):
-        return "integer" if value.is_integer() else "number"
-    return _TYPE_NAMES[type(value)]
-
-
 def _own_types(schema: Mapping[str, Any], holds: bool = True) -> frozenset[str]:
     if not holds or takes_nothing(schema):
         return frozenset()
-    listed = _listed(schema)
+    types = TYPES & declared_types(schema)
+    if (listed := constants(schema)) is not None:
+        return types & set(map(type_name, listed))
     # As for a format, a schema that describes members is taken to mean a container.
-    implied = "object" if "properties" in schema else "array" if "items" in schema else list(TYPES)
-    declared = schema.get("type", implied if listed is None else list(TYPES))
-    names = set(map(str, declared if isinstance(declared, list) else [declared]))
-    types = TYPES & (names | {"integer"} if "number" in names else names)
-    return types if listed is None else types & set(map(type_name, listed))
-
-
-def _listed(schema: Mapping[str, Any]) -> list[Any] | None:
-    values = [schema["const"]] if "const" in schema else schema.get("enum")
-    return values if isinstance(values, list) else None
+    if "type" not in schema and schema.keys() & {"properties", "items"}:
+        return frozenset({"object" if "properties" in schema else "array"})
+    return types
 
 
 def _is_within(value: float | None, schema: Mapping[str, Any]) -> bool:
-    listed = _listed(schema)
+    listed = constants(schema)
     if listed is not None and not any(each == value and type_name(each) == type_name(value) for each in listed):
         return False
     if value is None or isinstance(value, bool):
@@ -155,14 +124,6 @@ def _is_within(value: float | None, schema: Mapping[str, Any]) -> bool:
 
 def _mapping(value: object) -> Mapping[str, Any]:
     return value if isinstance(value, Mapping) else {}
-
-
-def _objects(value: object) -> Iterator[Mapping[str, Any]]:
-    pending = [value]
-    for each in pending:
-        pending += each if isinstance(each, list) else _mapping(each).values()
-        if isinstance(each, Mapping):
-            yield each
 
 
 def _moved(schema: Any, *, by_name: bool = False) -> Any:

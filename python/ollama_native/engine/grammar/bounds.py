@@ -4,8 +4,8 @@ import math
 from decimal import ROUND_FLOOR, Context, Decimal
 from typing import Any
 
-from ollama_native.engine.grammar.document import declared_types
 from ollama_native.engine.grammar.faults import RefusalError
+from ollama_native.schemas import declared_types
 
 _LARGEST_EXACT = 2**53 - 1
 """Up to here a double holds each integer and its neighbours."""

@@ -12,8 +12,6 @@ from ollama_native.engine.grammar.source import grammar_source
 from ollama_native.engine.grammar.vocabulary import Lexicon, Vocabulary
 from ollama_native.rules import Rule
 
-__all__ = ["Grammars", "Lexicon"]
-
 REMEMBERED = 16
 """An agent sends the same tools at every turn."""
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ollama_native.engine.grammar.document import Schema, children, constants, declared_types
+from ollama_native.engine.grammar.document import Schema, children, tuple_items
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.regex import longest_demand
 from ollama_native.engine.grammar.schema import Prepared
 from ollama_native.engine.grammar.strings import LONGEST_DEMAND
+from ollama_native.schemas import constants, declared_types
 
 _TOO_LONG = LONGEST_DEMAND + 1
 
@@ -51,9 +52,7 @@ def _shortest(schema: Mapping[str, Any], kind: str, parts: Mapping[int, float]) 
         other = "patternProperties" in schema or schema.get("additionalProperties", True)
         return sum(len(key) + parts.get(id(named.get(key, other)), 1) for key in schema.get("required", ()))
     if kind == "array":
-        first, rest = schema.get("prefixItems", []), schema.get("items", True)
-        if isinstance(rest, list):
-            first, rest = rest, schema.get("additionalItems", True)
+        first, rest = tuple_items(schema)
         least = min(schema.get("minItems", 0), _TOO_LONG)
         more = (least - len(first)) * parts.get(id(rest), 1) if least > len(first) else 0
         return float(more + sum(parts[id(item)] for item in first[:least]))

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ollama_native.engine.grammar.document import Schema, constants, declared_types, type_names
+from ollama_native.engine.grammar.document import Schema, type_names
+from ollama_native.schemas import constants, declared_types
 
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 

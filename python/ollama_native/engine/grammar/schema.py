@@ -10,12 +10,13 @@ from typing import Any
 
 from ollama_native import limits
 from ollama_native.engine.grammar.bounds import narrow_bounds
-from ollama_native.engine.grammar.document import Document, Schema, constants
+from ollama_native.engine.grammar.document import Document, Schema
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.listing import listed_values
 from ollama_native.engine.grammar.multiples import charge, divisor
 from ollama_native.engine.grammar.strings import is_decimal_text, narrow_strings
 from ollama_native.engine.grammar.unions import are_exclusive
+from ollama_native.schemas import ANY_NAMES, constants, takes_nothing
 
 _LARGEST_COUNT = 2**31 - 1
 _MOST_KEYS = 10_000
@@ -89,8 +90,7 @@ class _Rewriter:
         if place.depth > self._deepest:
             reason = f"it is nested more than {self._deepest} deep, counting references; {limits.SCHEMA_DEPTH.advice}"
             raise RefusalError(reason, place.where)
-        # zod writes an optional field as a union with this.
-        if schema.get("not") in ({}, True):
+        if takes_nothing(schema):
             return False
         _check(schema, place.where)
         descriptions = len(schema.get("allOf", ())) + len(schema.keys() & {*_UNIONS, "$ref"})
@@ -176,7 +176,7 @@ class _Rewriter:
     def _name_keys(self, schema: dict[str, Any], where: str) -> None:
         """Where it can, "propertyNames" becomes "properties" or "patternProperties", which llguidance knows."""
         names = schema.pop("propertyNames")
-        if names in (True, {}, {"type": "string"}):
+        if names in ANY_NAMES:
             return
         if "properties" in schema:
             raise RefusalError('"propertyNames" cannot stand beside "properties"; remove one of them', where)

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from ollama_native.engine.grammar.bounds import is_exact
-from ollama_native.engine.grammar.document import Schema, children, constants, declared_types, type_names
+from ollama_native.engine.grammar.document import Schema, children, tuple_items, type_names
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.lark import EMPTY, Lark, joined, literal, separated
 from ollama_native.engine.grammar.patterns import looks_ahead
 from ollama_native.engine.grammar.schema import Prepared
 from ollama_native.engine.grammar.texts import text_lexeme
+from ollama_native.schemas import constants, declared_types
 
 FINITE_NUMBER = (
     r"/-?(0|[1-9][0-9]{0,199})(\.[0-9]+)?([eE](-[0-9]{1,3}|\+?0?[0-9]{1,2}))?"
@@ -113,9 +114,7 @@ class Speller:
         return self._lark.lexeme(rf'"\"" {text_lexeme(schema, self._definitions, _UNESCAPED, self._lark)} "\""')
 
     def _array(self, schema: dict[str, Any]) -> str | None:
-        first, rest = schema.get("prefixItems", []), schema.get("items", True)
-        if isinstance(rest, list):
-            first, rest = rest, schema.get("additionalItems", True)
+        first, rest = tuple_items(schema)
         least, most = schema.get("minItems", 0), schema.get("maxItems", math.inf)
         most = min(most, len(first)) if rest is False else most
         if least > most or len(first) > most:

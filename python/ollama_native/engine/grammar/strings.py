@@ -3,10 +3,10 @@
 from typing import Any
 
 from ollama_native import limits
-from ollama_native.engine.grammar.document import constants, declared_types
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.formats import FORMATS
 from ollama_native.engine.grammar.regex import in_rust_syntax, longest_demand
+from ollama_native.schemas import constants, declared_types
 
 LONGEST_DEMAND = 200_000
 """In characters. llguidance works out all that is forced at once, and cannot be interrupted."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from ollama_native.engine.grammar.document import Schema, constants, declared_types
+from ollama_native.engine.grammar.document import Schema
 from ollama_native.engine.grammar.faults import RefusalError
 from ollama_native.engine.grammar.lark import ANY_TEXT, Lark, fault, literal
 from ollama_native.engine.grammar.patterns import search
+from ollama_native.schemas import constants, declared_types
 
 _MOST_PATTERNS = 200
 """Intersecting them takes time that grows faster than their number, and cannot be interrupted."""

@@ -1,10 +1,11 @@
 """Proves that no value fits two branches of a "oneOf", which can then be written as an "anyOf"."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from itertools import combinations, product
 from typing import Any
 
-from ollama_native.engine.grammar.document import Document, Schema, constants, declared_types, type_names
+from ollama_native.engine.grammar.document import Document, Schema, type_names
+from ollama_native.schemas import constants, declared_types
 
 _DEEPEST_PROPERTY = 3
 
@@ -62,9 +63,9 @@ def _list(schema: Mapping[str, Any], key: str) -> list[Any]:
     return value if isinstance(value := schema.get(key), list) else []
 
 
-def _types(schema: Mapping[str, Any]) -> set[str]:
+def _types(schema: Mapping[str, Any]) -> Set[str]:
     values = constants(schema)
-    return declared_types(schema) if values is None else set().union(*map(type_names, values))
+    return declared_types(schema) if values is None else set[str]().union(*map(type_names, values))
 
 
 def _property(schema: Mapping[str, Any], key: object) -> Any:
