@@ -1,6 +1,5 @@
 """The files of a model as transformers saves it, in a folder or wherever a download left them."""
 
-import io
 import json
 import re
 import struct
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ollama_native.errors import ModelFileError
-from ollama_native.formats.stream import open_source
+from ollama_native.formats.stream import reading_source
 
 _DESCRIPTION = re.compile(
     r"(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens|chat_template|modules"
@@ -94,8 +93,8 @@ class Checkpoint:
 
     def text(self, name: str) -> str:
         try:
-            with io.TextIOWrapper(open_source(self.files[name]), "utf-8-sig") as file:
-                return file.read()
+            with reading_source(path := self.files[name]):
+                return path.read_text("utf-8-sig")
         except UnicodeDecodeError:
             raise self.error(f"{name} is incomplete or is not UTF-8") from None
 

@@ -16,14 +16,15 @@ from ollama_native.formats import ggml_types
 
 MAGIC = b"GGUF"
 DEFAULT_ALIGNMENT = 32
-STRING, ARRAY = 8, 9
+INT32, STRING, ARRAY = 5, 8, 9
 SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-"""GGUF's numbers for the other kinds of value, with their `struct` codes."""
+"""GGUF's numbers for all kinds of value but strings and arrays, with their `struct` codes."""
+ARRAY_START = struct.Struct("<IIQ")
+"""`ARRAY`, the kind of its items, and their number."""
 SPLIT_NAME = re.compile(r"(?P<stem>.*)-(?P<part>\d{5})-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE)
 
 _MAX_DIMENSIONS = 4
 _SHORT_BYTES = 1024
-_ARRAY_START = struct.Struct("<IIQ")
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,11 @@ class Metadata(Mapping[str, Any]):
     def first(self, key: str, count: int) -> bytes:
         """The encoded array of that many items."""
         cursor, kind = self._past(key, count)
-        return _ARRAY_START.pack(ARRAY, kind, count) + cursor.data[_ARRAY_START.size : cursor.position]
+        return ARRAY_START.pack(ARRAY, kind, count) + cursor.data[ARRAY_START.size : cursor.position]
 
     def _past(self, key: str, items: int) -> tuple["_Cursor", int]:
         cursor = _Cursor(self.encoded[key])
-        _, kind, _ = _ARRAY_START.unpack_from(cursor.data, cursor.skip(_ARRAY_START.size))
+        _, kind, _ = ARRAY_START.unpack_from(cursor.data, cursor.skip(ARRAY_START.size))
         cursor.skip_items(kind, items)
         return cursor, kind
 

@@ -4,28 +4,38 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from ollama_native.formats.gguf_file import ARRAY, DEFAULT_ALIGNMENT, MAGIC, SCALARS, STRING, Header, TensorInfo
-from ollama_native.formats.stream import Chunks, Stream, read_range
+from ollama_native.formats.gguf_file import (
+    ARRAY,
+    ARRAY_START,
+    DEFAULT_ALIGNMENT,
+    INT32,
+    MAGIC,
+    SCALARS,
+    STRING,
+    Header,
+    TensorInfo,
+)
+from ollama_native.formats.stream import Chunks, Stream, source_range
 
 Value: TypeAlias = str | bytes | bool | int | float | list[str] | list[int] | list[float]
 """Numbers get the 32-bit types that llama.cpp asks for: integers are unsigned alone and signed in a list."""
 
 _VERSION = 3
-_UINT8, _UINT32, _INT32, _FLOAT32, _BOOL = 0, 4, 5, 6, 7
+_UINT8, _UINT32, _FLOAT32, _BOOL = 0, 4, 6, 7
 
 
 def encode(value: Value) -> bytes:
     if isinstance(value, str):
         return struct.pack("<I", STRING) + _string(value)
     if isinstance(value, bytes):
-        return struct.pack("<IIQ", ARRAY, _UINT8, len(value)) + value
+        return ARRAY_START.pack(ARRAY, _UINT8, len(value)) + value
     if not isinstance(value, list):
         kind = _BOOL if isinstance(value, bool) else _UINT32 if isinstance(value, int) else _FLOAT32
         return struct.pack(f"<I{SCALARS[kind]}", kind, value)
     if not value or isinstance(value[0], str):
-        return struct.pack("<IIQ", ARRAY, STRING, len(value)) + b"".join(_string(str(item)) for item in value)
-    kind = _INT32 if isinstance(value[0], int) else _FLOAT32
-    return struct.pack(f"<IIQ{len(value)}{SCALARS[kind]}", ARRAY, kind, len(value), *value)
+        return ARRAY_START.pack(ARRAY, STRING, len(value)) + b"".join(_string(str(item)) for item in value)
+    kind = INT32 if isinstance(value[0], int) else _FLOAT32
+    return ARRAY_START.pack(ARRAY, kind, len(value)) + struct.pack(f"<{len(value)}{SCALARS[kind]}", *value)
 
 
 def encode_header(metadata: Mapping[str, bytes], tensors: Sequence[TensorInfo]) -> bytes:
@@ -59,7 +69,7 @@ def merge(parts: Sequence[Header]) -> Stream:
     if len(parts) == 1:
         return Stream.of_file(parts[0].path)
     tensors = [
-        (tensor, read_range(part.path, part.data_offset + tensor.offset, tensor.size))
+        (tensor, source_range(part.path, part.data_offset + tensor.offset, tensor.size))
         for part in parts
         for tensor in part.tensors
     ]

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from ollama_native.formats.checkpoint import Checkpoint
+from ollama_native.formats.gguf_values import CLS, LAST, MEAN
 
-MEAN, CLS, LAST, RANK = 1, 2, 3, 4
 _MODES = {"mean": MEAN, "mean_tokens": MEAN, "cls": CLS, "cls_token": CLS, "lasttoken": LAST}
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-_RANK_POOLING = 4
+from ollama_native.formats.gguf_values import RANK
+
 # llama.cpp's converter gives a BERT reranker one of these tensors, but no pooling type.
 _RERANKER_HEADS = ("cls.weight", "cls.output.weight")
 
@@ -17,5 +18,5 @@ class Purpose(NamedTuple):
 def purpose(metadata: Mapping[str, Any], tensor_names: Iterable[str]) -> Purpose:
     architecture = metadata.get("general.architecture")
     pooling = metadata.get(f"{architecture}.pooling_type")
-    ranks = any(name in _RERANKER_HEADS for name in tensor_names) if pooling is None else pooling == _RANK_POOLING
+    ranks = any(name in _RERANKER_HEADS for name in tensor_names) if pooling is None else pooling == RANK
     return Purpose(ranks or pooling is not None or metadata.get(f"{architecture}.attention.causal") is False, ranks)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ollama_native import limits
 from ollama_native.errors import ModelFileError
-from ollama_native.formats.stream import open_source
+from ollama_native.formats.stream import reading_source
 
 
 class _Types(Mapping[str, np.dtype[Any]]):
@@ -52,7 +52,8 @@ class StoredTensor:
     def raw(self, start: int, stop: int) -> NDArray[Any]:
         dtype, row_values = _READABLE[self.dtype], math.prod(self.shape[1:])
         count = (stop - start) * row_values
-        values = np.fromfile(self.path, dtype, count, offset=self.offset + start * row_values * dtype.itemsize)
+        with reading_source(self.path):
+            values = np.fromfile(self.path, dtype, count, offset=self.offset + start * row_values * dtype.itemsize)
         if values.size != count:
             raise ModelFileError(f"{self.path} is incomplete: it shrank while it was being read")
         return values.reshape(stop - start, *self.shape[1:])
@@ -68,9 +69,8 @@ class StoredTensor:
 
 
 def read_tensors(path: Path) -> dict[str, StoredTensor]:
-    size = path.stat().st_size
-    with open_source(path) as file:
-        start = file.read(8)
+    with reading_source(path), path.open("rb") as file:
+        size, start = path.stat().st_size, file.read(8)
         if start == b"version ":
             raise ModelFileError(f"{path} is incomplete: it is a Git LFS pointer; fetch the file with `git lfs pull`")
         header_size = int.from_bytes(start, "little")

@@ -1,9 +1,9 @@
 """Bytes on their way to a file: a copy, a download or a conversion."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from ollama_native.errors import ModelFileError
 
@@ -20,19 +20,27 @@ class Stream:
 
     @classmethod
     def of_file(cls, path: Path) -> "Stream":
-        size = path.stat().st_size
-        return cls(size, read_range(path, 0, size))
+        with reading_source(path):
+            size = path.stat().st_size
+        return cls(size, source_range(path, 0, size))
 
 
-def open_source(path: Path) -> BinaryIO:
-    """With an error of ours, since a bare `OSError` would be taken for a failure of the writer."""
+@contextmanager
+def reading_source(path: Path) -> Iterator[None]:
+    """Raises an error of ours, since a bare `OSError` would be taken for a failure of the writer."""
     try:
-        return path.open("rb")
+        yield
     except OSError as error:
         raise ModelFileError(f"cannot read {path}: {error.strerror}") from None
 
 
+def source_range(path: Path, offset: int, size: int) -> Chunks:
+    with reading_source(path):
+        yield from read_range(path, offset, size)
+
+
 def read_range(path: Path, offset: int, size: int) -> Chunks:
+    """For a caller that has its own words for an `OSError`."""
     with path.open("rb") as file:
         file.seek(offset)
         while size:

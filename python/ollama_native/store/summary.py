@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ollama_native.formats.gguf_file import ARRAY, SCALARS, Metadata, read_header
+from ollama_native.formats.gguf_file import ARRAY, ARRAY_START, SCALARS, Metadata, read_header
 from ollama_native.store import derived
 from ollama_native.store.manifest import Layer
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from ollama_native.store.store import Store
 
 _FLOAT32 = struct.Struct("<f")
-_ARRAY_START = struct.Struct("<IIQ")
 
 
 @dataclass(frozen=True)
@@ -57,12 +56,12 @@ def _value(metadata: Metadata, key: str, arrays: bool) -> Any:
     kind = int.from_bytes(encoded[:4], "little")
     if kind != ARRAY:
         return _plain(metadata[key], SCALARS.get(kind))
-    _, kind, count = _ARRAY_START.unpack_from(encoded)
+    _, kind, count = ARRAY_START.unpack_from(encoded)
     if count and not arrays:
         return None
     code = SCALARS.get(kind)
     if code == "B":  # As Go writes bytes.
-        return base64.b64encode(encoded[_ARRAY_START.size :]).decode()
+        return base64.b64encode(encoded[ARRAY_START.size :]).decode()
     return [_plain(item, code) for item in metadata[key]]
 
 

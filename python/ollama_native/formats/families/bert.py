@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.family import Family, Weight
+from ollama_native.formats.gguf_values import MEAN, RANK
 from ollama_native.formats.gguf_writer import Value
-from ollama_native.formats.pooling import MEAN, RANK
 
 _CLASSIFIER = "BertForSequenceClassification"
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.family import Weight
 from ollama_native.formats.families.gemma3 import Gemma3
+from ollama_native.formats.gguf_values import MEAN
 from ollama_native.formats.gguf_writer import Value
-from ollama_native.formats.pooling import MEAN, read_dense
+from ollama_native.formats.pooling import read_dense
 
 
 class EmbeddingGemma(Gemma3):

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ollama_native.formats.checkpoint import Checkpoint
+from ollama_native.formats.gguf_values import MOST_LAYERS
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.pooling import read_pooling
 
 Floats: TypeAlias = NDArray[np.float32]
-
-_MAX_LAYERS = 512
 
 
 @dataclass(frozen=True)
@@ -141,8 +140,8 @@ class Family(Part):
         self.quantization = _quantization(checkpoint, self.quantizations)
         self.pooling = read_pooling(checkpoint, allow_dense=self.has_dense_layers)
         self.layers = self.count("num_hidden_layers")
-        if self.layers > _MAX_LAYERS:
-            raise checkpoint.error(f"it has {self.layers:,} layers, and llama.cpp runs at most {_MAX_LAYERS}")
+        if self.layers > MOST_LAYERS:
+            raise checkpoint.error(f"it has {self.layers:,} layers, and llama.cpp runs at most {MOST_LAYERS}")
         self.width = self.count("hidden_size")
         self.hidden_width = self.count("intermediate_size")
         self.heads = self.count("num_attention_heads")

@@ -7,9 +7,8 @@ from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.decoder import Decoder
 from ollama_native.formats.families.experts import Experts
 from ollama_native.formats.families.family import Floats, Rows, Weight
+from ollama_native.formats.gguf_values import SIGMOID_GATING
 from ollama_native.formats.gguf_writer import Value
-
-_SIGMOID = 2
 
 
 class Glm4MoeLite(Decoder):
@@ -55,7 +54,7 @@ class Glm4MoeLite(Decoder):
             "rope.dimension_count": self._rotated,
             "leading_dense_block_count": self._dense,
             "expert_shared_count": self._shared,
-            "expert_gating_func": _SIGMOID,
+            "expert_gating_func": SIGMOID_GATING,
             "expert_weights_scale": float(self.setting("routed_scaling_factor", 1.8)),
             "expert_weights_norm": bool(self.setting("norm_topk_prob", True)),
         }

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from ollama_native.formats.gguf_values import BYTE, CONTROL, MEAN, NORMAL, USER_DEFINED
 from ollama_native.formats.library.view import View
 
 _EPSILON = "attention.layer_norm_rms_epsilon"
@@ -16,8 +17,6 @@ _MARKERS = (
 _SCALED_CONTEXT = 131_072
 _GEMMA_2_CAP = 30
 _EMBEDDINGS = "token_embd.weight"
-_MEAN_POOLING = 1
-_NORMAL, _CONTROL, _USER_DEFINED, _BYTE = 1, 3, 4, 6
 _ADDED = re.compile(rb"</?\w+>|\n\n+")
 _BYTES = re.compile(rb"<0x[0-9A-F]{2}>")
 _MARKS = (b"<start_of_", b"<end_of_")
@@ -52,7 +51,7 @@ def _embedding_gemma(view: View) -> None:
         view.set(f"{layer}_feat_in", view.size(f"{layer}.weight", 0))
         view.set(f"{layer}_feat_out", view.size(f"{layer}.weight", 1))
     view.set("attention.causal", False)
-    view.add("pooling_type", _MEAN_POOLING)
+    view.add("pooling_type", MEAN)
     pattern = view.get("attention.sliding_window_pattern")
     if not isinstance(pattern, list) or sum(isinstance(slides, bool) for slides in pattern) != view.count(
         "block_count"
@@ -84,13 +83,13 @@ def _fit_tokenizer(view: View) -> None:
 def _kind(text: bytes, stated: int) -> int:
     """Ollama calls added tokens normal. No merges lead to most, so even the mark of an image would be spelt out."""
     if _BYTES.fullmatch(text):
-        return _BYTE
+        return BYTE
     if text.startswith(b"<unused"):
         # There are thousands, and llama.cpp would search each prompt for each.
-        return _NORMAL if stated == _USER_DEFINED else stated
-    if stated != _NORMAL:
+        return NORMAL if stated == USER_DEFINED else stated
+    if stated != NORMAL:
         return stated
-    return _CONTROL if text.startswith(_MARKS) else _USER_DEFINED
+    return CONTROL if text.startswith(_MARKS) else USER_DEFINED
 
 
 def gemma4(view: View) -> None:

@@ -1,14 +1,13 @@
 """GLM-4.7 Flash, which llama.cpp runs as `deepseek2`."""
 
+from ollama_native.formats.gguf_values import SIGMOID_GATING
 from ollama_native.formats.library.view import View
-
-_SIGMOID = 2
 
 
 def glm4_moe_lite(view: View) -> None:
     view.become("deepseek2")
     view.require_beside({"ffn_gate_inp.weight": "exp_probs_b.bias"})
-    view.add("expert_gating_func", _SIGMOID)
+    view.add("expert_gating_func", SIGMOID_GATING)
     view.set("tokenizer.ggml.pre", "glm4")
     ends = view.counts("tokenizer.ggml.eos_token_ids")[1:]
     for kind, token in zip(("eot", "eom"), ends, strict=False):

@@ -1,12 +1,12 @@
 """Qwen3-Next and Qwen3.5, in which most layers are recurrent."""
 
+from ollama_native.formats.gguf_values import MOST_LAYERS
 from ollama_native.formats.library import qwen
 from ollama_native.formats.library.view import View
 
 _HEADS, _RECURRENT = "attention.head_count_kv", "attention.recurrent_layers"
 _MARKERS = ("vision.block_count", "image_token_id", "ssm.v_head_reordered", "rope.mrope_interleaved")
 _USUAL_INTERVAL = 4
-_MOST_LAYERS = 512
 _DELTA_NET = ("ssm_conv1d.weight", "ssm_dt.bias", "ssm_a", "ssm_norm.weight", "ssm_out.weight")
 
 
@@ -24,7 +24,7 @@ def delta_hybrid(view: View) -> None:
 
 def _recurrent_layers(view: View) -> list[bool]:
     layers = view.count("block_count")
-    if layers > _MOST_LAYERS:
+    if layers > MOST_LAYERS:
         raise view.error(f"it claims {layers:,} layers")
     # Layers that predict further tokens come last, and are not run.
     trunk = layers - view.count("nextn_predict_layers", 0)

@@ -5,10 +5,10 @@ from functools import partial
 
 from ollama_native.formats import ggml_types
 from ollama_native.formats.library.view import Tensor, View
-from ollama_native.formats.stream import Chunks, read_range
+from ollama_native.formats.stream import Chunks, source_range
 
 REVISION = 1
-"""Raise this when other tensors are rewritten, or otherwise, so that the files which hold them are made again."""
+"""Raise this when it changes which tensors are rewritten, or how, so that the files which hold them are made again."""
 
 _NEED_F32 = (".bias", ".ssm_conv1d.weight", ".shortconv.conv.weight")
 
@@ -46,7 +46,7 @@ def _outputs(experts: Tensor, wanted: slice) -> Chunks:
     *_, count, expert_count = experts.info.shape
     size = experts.info.size // expert_count
     for expert in range(expert_count):
-        data = b"".join(read_range(experts.path, experts.start + expert * size, size))
+        data = b"".join(source_range(experts.path, experts.start + expert * size, size))
         rows = np.frombuffer(data, np.uint8).reshape(count, -1)[wanted]
         if experts.info.type is ggml_types.OLLAMAS_MXFP4:
             blocks = rows.reshape(-1, experts.info.type.block_bytes)

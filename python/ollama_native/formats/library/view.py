@@ -9,14 +9,14 @@ from typing import Any
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats import gguf_writer
-from ollama_native.formats.gguf_file import ARRAY, STRING, Header, Metadata, TensorInfo
+from ollama_native.formats.gguf_file import ARRAY, ARRAY_START, INT32, STRING, Header, Metadata, TensorInfo
 from ollama_native.formats.gguf_writer import Value
-from ollama_native.formats.stream import Chunks, Stream, read_range
+from ollama_native.formats.stream import Chunks, Stream, source_range
 
 _SHARED_KEYS = ("general.", "tokenizer.")
 _TOKENS, _TYPES = "tokenizer.ggml.tokens", "tokenizer.ggml.token_type"
 _TOKEN_LISTS = (_TOKENS, "tokenizer.ggml.scores", _TYPES)
-_ARRAY_START, _TYPE, _INT32 = struct.Struct("<IIQ"), struct.Struct("<i"), 5
+_TYPE = struct.Struct("<i")
 _PRE = "tokenizer.ggml.pre"
 _TYPE_KEYS = ("general.file_type", "general.quantization_version")
 ATTENTION_BIASES = {f"attn_{part}.weight": f"attn_{part}.bias" for part in ("q", "k", "v", "qkv")}
@@ -32,7 +32,7 @@ class Tensor:
     """Makes its bytes, if they are not those in the file."""
 
     def chunks(self) -> Chunks:
-        return self.rewrite() if self.rewrite else read_range(self.path, self.start, self.info.size)
+        return self.rewrite() if self.rewrite else source_range(self.path, self.start, self.info.size)
 
 
 class View:
@@ -123,11 +123,11 @@ class View:
             return
         tokens, types = (self._encoded.get(key, b"") for key in (_TOKENS, _TYPES))
         count = self.metadata.length(_TOKENS)
-        starts = (_ARRAY_START.pack(ARRAY, item, count) for item in (STRING, _INT32))
+        starts = (ARRAY_START.pack(ARRAY, item, count) for item in (STRING, INT32))
         if not all(map(bytes.startswith, (tokens, types), starts)):
             raise self.error(f"{_TYPES} in its metadata does not give a type for each token")
-        edited, end, length_at = bytearray(types), _ARRAY_START.size, struct.Struct("<Q").unpack_from
-        for place in range(_ARRAY_START.size, len(types), _TYPE.size):
+        edited, end, length_at = bytearray(types), ARRAY_START.size, struct.Struct("<Q").unpack_from
+        for place in range(ARRAY_START.size, len(types), _TYPE.size):
             start = end + 8
             end = start + length_at(tokens, end)[0]
             if pattern.fullmatch(tokens, start, end):

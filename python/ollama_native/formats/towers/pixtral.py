@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.families.family import Family, Rows, Weight
 from ollama_native.formats.families.llama import pair_up
+from ollama_native.formats.gguf_values import CLIP_MEAN, CLIP_STD
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.towers.tower import Tower
 
@@ -29,10 +30,7 @@ class Pixtral(Tower):
         "patch_size": 16,
         "hidden_act": "gelu",
     }
-    preprocessor_defaults: ClassVar[Mapping[str, Any]] = {
-        "image_mean": (0.48145466, 0.4578275, 0.40821073),
-        "image_std": (0.26862954, 0.26130258, 0.27577711),
-    }
+    preprocessor_defaults: ClassVar[Mapping[str, Any]] = {"image_mean": CLIP_MEAN, "image_std": CLIP_STD}
 
     def __init__(self, checkpoint: Checkpoint, text: Family) -> None:
         super().__init__(checkpoint, text)

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ollama_native.formats.checkpoint import Checkpoint
+from ollama_native.formats.gguf_values import CONTROL, NORMAL, USER_DEFINED
+from ollama_native.formats.stream import reading_source
 from ollama_native.formats.vocabulary.byte_level import QWEN2
-from ollama_native.formats.vocabulary.tokenizer import CONTROL, NORMAL, USER_DEFINED
 
 Described = tuple[dict[str, Any], dict[str, Any]]
 """The description, and the settings that the tokenizer's class assumes where tokenizer_config.json is silent."""
@@ -48,9 +49,11 @@ def _qwen2(checkpoint: Checkpoint) -> Described:
 
 
 def _sentencepiece(checkpoint: Checkpoint, config: Mapping[str, Any]) -> Described:
+    with reading_source(path := checkpoint.files["tokenizer.model"]):
+        message = path.read_bytes()
     # The field numbers are those of sentencepiece_model.proto.
     try:
-        fields = list(_fields(checkpoint.files["tokenizer.model"].read_bytes()))
+        fields = list(_fields(message))
         entries = [dict(_fields(value)) for number, value in fields if number == 1]
         pieces = [
             (entry[1].decode(), struct.unpack("<f", entry.get(2, bytes(4)))[0], entry.get(3, NORMAL))

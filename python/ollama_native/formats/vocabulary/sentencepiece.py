@@ -1,7 +1,8 @@
 """SentencePiece-style BPE, as in Llama 2 and Gemma: spaces become U+2581, unknown characters become bytes."""
 
+from ollama_native.formats.gguf_values import BYTE, NORMAL, UNKNOWN, USER_DEFINED
 from ollama_native.formats.gguf_writer import Value
-from ollama_native.formats.vocabulary.tokenizer import BYTE, NORMAL, UNKNOWN, USER_DEFINED, Tokenizer
+from ollama_native.formats.vocabulary.tokenizer import Tokenizer
 
 SPACE = "\u2581"
 _NEVER_MERGED = -1e9

@@ -6,9 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ollama_native.formats.checkpoint import Checkpoint
-
-NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
-"""GGUF's token types."""
+from ollama_native.formats.gguf_values import CONTROL, NORMAL, UNUSED, USER_DEFINED
 
 _ROLES = ("bos", "eos", "unk", "pad", "cls", "sep", "mask")
 

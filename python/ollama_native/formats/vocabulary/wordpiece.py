@@ -1,8 +1,9 @@
 """WordPiece, as in BERT."""
 
+from ollama_native.formats.gguf_values import NORMAL, UNUSED
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.vocabulary.sentencepiece import SPACE
-from ollama_native.formats.vocabulary.tokenizer import NORMAL, UNUSED, Tokenizer, placeholder
+from ollama_native.formats.vocabulary.tokenizer import Tokenizer, placeholder
 
 
 def convert(tokenizer: Tokenizer, size: int) -> dict[str, Value]:

@@ -2,9 +2,10 @@
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats.gguf_file import TensorInfo
+from ollama_native.formats.gguf_values import CLIP_MEAN, CLIP_STD
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.library.projector.tensors import F32
-from ollama_native.formats.library.projector.view import CLIP_MEAN, CLIP_STD, Tensors, View, Written
+from ollama_native.formats.library.projector.view import Tensors, View, Written
 
 _BREAK = "[IMG_BREAK]"
 

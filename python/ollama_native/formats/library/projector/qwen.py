@@ -5,9 +5,10 @@ from itertools import chain
 
 from ollama_native.errors import ModelFileError
 from ollama_native.formats.gguf_file import TensorInfo
+from ollama_native.formats.gguf_values import CLIP_MEAN, CLIP_STD
 from ollama_native.formats.gguf_writer import Value
 from ollama_native.formats.library.projector.tensors import F32, Tensor, common_type
-from ollama_native.formats.library.projector.view import CHANNELS, CLIP_MEAN, CLIP_STD, Tensors, View, Written
+from ollama_native.formats.library.projector.view import CHANNELS, Tensors, View, Written
 
 _FRAMES = ("v.patch_embd.weight", "v.patch_embd.weight.1")
 _MERGE = 2

@@ -13,7 +13,7 @@ from ollama_native.formats import encoding
 from ollama_native.formats.ggml_types import BY_NAME, FLOATS, TensorType
 from ollama_native.formats.gguf_file import Header, TensorInfo
 from ollama_native.formats.safetensors_file import DTYPES
-from ollama_native.formats.stream import read_range
+from ollama_native.formats.stream import source_range
 
 F32, F16 = BY_NAME["F32"], BY_NAME["F16"]
 
@@ -63,10 +63,7 @@ class Tensor:
             yield np.frombuffer(data, np.uint8).reshape(-1, group_rows, kind.size(self.shape[:1]))
 
     def read(self, start: int, size: int) -> Iterator[bytes]:
-        try:
-            yield from read_range(self.path, self.offset + start, size)
-        except OSError as error:  # It would be taken for a failure of the writer.
-            raise ModelFileError(f"cannot read {self.path}: {error.strerror}") from None
+        return source_range(self.path, self.offset + start, size)
 
     def _converted(self, data: bytes, kind: TensorType) -> bytes:
         if self.type.name in FLOATS:

@@ -16,8 +16,6 @@ Tensors: TypeAlias = Iterator[Written]
 _Fixed = TypeVar("_Fixed", int, str)
 
 CHANNELS = 3
-CLIP_MEAN = [0.48145466, 0.4578275, 0.40821073]
-CLIP_STD = [0.26862954, 0.26130258, 0.27577711]
 _LARGEST = 2.0**127
 """Safely within F32."""
 
