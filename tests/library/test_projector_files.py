@@ -27,8 +27,9 @@ from ollama_native.request import ModelSpec
 from ollama_native.store import derived_files, editing
 from ollama_native.store import manifest as media
 from ollama_native.store.derived_files import derived_file
-from ollama_native.store.draft import drafting, silent
+from ollama_native.store.draft import drafting
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 from tests.families import tiny
 from tests.formats.ggufs import tensors_of, write_gguf

@@ -12,9 +12,9 @@ from ollama_native.formats.gguf_file import read_header
 from ollama_native.request import Message, ToolCall
 from ollama_native.store import digests
 from ollama_native.store.creating import create, create_from
-from ollama_native.store.draft import silent
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.recipe import Recipe
+from ollama_native.store.reporting import silent
 from ollama_native.store.sending import request_body
 from ollama_native.store.store import Store
 from ollama_native.store.uploads import Upload

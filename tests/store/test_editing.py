@@ -8,10 +8,11 @@ import pytest
 
 from ollama_native.errors import Error, InvalidRequestError, NotFoundError
 from ollama_native.store import manifest as media
-from ollama_native.store.draft import drafting, silent
+from ollama_native.store.draft import drafting
 from ollama_native.store.editing import copy, delete
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 from tests.store.stores import LIBRARY, blobs, contents, digest_of, write_model
 
@@ -219,14 +220,6 @@ def test_a_store_that_cannot_be_written_gives_one_message(store):
     with pytest.raises(Error, match="cannot delete the model from"):
         delete(store, "m")
     assert store.resolve("m")
-
-
-def test_what_version_0_1_left_behind_is_cleaned_up(store):
-    write_model(store, f"{LIBRARY}/m/latest", model=b"w")
-    (store.root / "locks").mkdir()
-    (store.blobs / "draft-1234").mkdir()
-    delete(store, "m")
-    assert contents(store) == []
 
 
 def test_a_delete_needs_no_room_on_the_disk(store, monkeypatch):

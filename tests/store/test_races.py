@@ -15,8 +15,9 @@ from tests.store.stores import LIBRARY, blobs, contents, write_model
 PRELUDE = """
 import hashlib, os, sys
 from ollama_native.store import draft as drafts, editing, manifest, pruning
-from ollama_native.store.draft import drafting, silent
+from ollama_native.store.draft import drafting
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 
 store, name = Store(sys.argv[1]), Name.parse(sys.argv[2])

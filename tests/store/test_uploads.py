@@ -6,10 +6,11 @@ import pytest
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.store import manifest as media
-from ollama_native.store.draft import drafting, silent
+from ollama_native.store.draft import drafting
 from ollama_native.store.editing import delete
 from ollama_native.store.manifest import Layer
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import silent
 from ollama_native.store.uploads import Upload, has_blob
 from tests.store.stores import LIBRARY, blobs, contents, digest_of, write_model
 

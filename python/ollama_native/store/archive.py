@@ -16,9 +16,10 @@ from ollama_native.errors import Error, InvalidRequestError, ModelFileError, Not
 from ollama_native.events import Progress
 from ollama_native.formats.stream import CHUNK_BYTES, Chunks, Stream, read_range
 from ollama_native.store import manifest as media
-from ollama_native.store.draft import Draft, Report, drafting, reported, silent
+from ollama_native.store.draft import Draft, drafting
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import Report, reported, silent
 from ollama_native.store.store import Store, reading
 from ollama_native.store.workspace import flush
 

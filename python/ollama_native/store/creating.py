@@ -5,7 +5,7 @@ from ollama_native.errors import NotFoundError
 from ollama_native.events import Progress
 from ollama_native.request import ModelSpec
 from ollama_native.store.customising import checked, customise
-from ollama_native.store.draft import Report, drafting, silent
+from ollama_native.store.draft import drafting
 from ollama_native.store.importing import assemble
 from ollama_native.store.inputs import Inputs, local_inputs, naming, uploaded_inputs
 from ollama_native.store.locating import SOURCES, is_stored
@@ -13,6 +13,7 @@ from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import pull
 from ollama_native.store.recipe import Recipe
+from ollama_native.store.reporting import Report, silent
 from ollama_native.store.store import Store
 
 

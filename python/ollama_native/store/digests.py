@@ -11,9 +11,8 @@ from typing import TypeAlias, TypeVar
 from ollama_native.errors import ModelFileError
 from ollama_native.events import Progress
 from ollama_native.formats.stream import read_range
-from ollama_native.store.draft import Report
+from ollama_native.store.reporting import REPORT_INTERVAL_S, Report
 
-_REPORT_INTERVAL_S = 0.06
 _MOST_THREADS = 8  # More would only make a disk seek.
 _T = TypeVar("_T")
 _GoOn: TypeAlias = Callable[[int], bool]
@@ -74,7 +73,7 @@ def _hash_all(
             futures = {path: pool.submit(digest, path) for path in sorted(sizes, key=lambda path: -sizes[path])}
             pending = set(futures.values())
             while pending:
-                finished, pending = wait(pending, _REPORT_INTERVAL_S, FIRST_EXCEPTION)
+                finished, pending = wait(pending, REPORT_INTERVAL_S, FIRST_EXCEPTION)
                 for future in finished:
                     future.result()
                 report(Progress(status, "", sum(sizes.values()), sum(done.values())))

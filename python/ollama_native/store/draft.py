@@ -3,12 +3,11 @@
 import hashlib
 import os
 import shutil
-import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ollama_native.errors import Error, ModelFileError
 from ollama_native.events import Progress
@@ -18,13 +17,9 @@ from ollama_native.store import manifest as media
 from ollama_native.store.editing import put_manifest
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import Report, reported
 from ollama_native.store.store import Store
-from ollama_native.store.workspace import explained, flush, flush_folder, lock, move, no_room, workspace
-
-Report: TypeAlias = Callable[[Progress], None]
-
-_REPORT_INTERVAL_S = 0.06
-_LOCK_POLL_S = 0.5
+from ollama_native.store.workspace import acquired, explained, flush, flush_folder, lock, move, no_room, workspace
 
 
 class Draft:
@@ -198,38 +193,7 @@ def drafting(store: Store, name: Name | None, report: Report) -> Iterator[Draft]
     """Open a draft. Drafts of one name take turns, so that the second can find the first one's work."""
     with explained(store), ExitStack() as stack:
         if name:
-            stack.enter_context(_turn(store, name, report))
+            turn = lock(store, hashlib.sha256(str(name).lower().encode()).hexdigest()[:16])
+            waiting = Progress(f"waiting for another process to store {name}")
+            stack.enter_context(acquired(turn, lambda: report(waiting)))
         yield Draft(store, stack.enter_context(workspace(store)), report)
-
-
-def silent(progress: Progress) -> None:
-    """The `Report` of a caller that wants none."""
-
-
-def reported(stream: Stream, step: Progress | None, report: Report) -> Chunks:
-    """The stream's chunks, with the bytes so far reported as `step`."""
-
-    def tell(completed: int) -> float:
-        if step:
-            report(Progress(step.status, step.digest, stream.size, completed))
-        return time.monotonic() + _REPORT_INTERVAL_S
-
-    completed, due = 0, tell(0)
-    with closing(stream.chunks):
-        for chunk in stream.chunks:
-            yield chunk
-            completed += len(chunk)
-            if time.monotonic() >= due and completed < stream.size:
-                due = tell(completed)
-    tell(completed)
-
-
-def _turn(store: Store, name: Name, report: Report) -> AbstractContextManager[object]:
-    import filelock
-
-    turn = lock(store, hashlib.sha256(str(name).lower().encode()).hexdigest()[:16])
-    while True:
-        try:
-            return turn.acquire(timeout=_LOCK_POLL_S)
-        except filelock.Timeout:
-            report(Progress(f"waiting for another process to store {name}"))

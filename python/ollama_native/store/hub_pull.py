@@ -14,13 +14,14 @@ from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.formats.stream import Stream
 from ollama_native.store import gguf_choice, refusals, weights
 from ollama_native.store import manifest as media
-from ollama_native.store.draft import Draft, Report, drafting
+from ollama_native.store.draft import Draft, drafting
 from ollama_native.store.hub import Repository
 from ollama_native.store.manifest import Layer
 from ollama_native.store.names import Name
 from ollama_native.store.registry.crew import awaited
 from ollama_native.store.registry.download import RemoteFile
 from ollama_native.store.registry.downloads import Downloads, downloading
+from ollama_native.store.reporting import Report
 from ollama_native.store.store import Store
 from ollama_native.store.weights import Weights
 

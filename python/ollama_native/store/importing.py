@@ -55,7 +55,7 @@ def assemble(draft: Draft, inputs: Inputs, quantize: str | None, draft_quantize:
     if any(isinstance(source, Gguf) for source in (*inputs.sources, inputs.adapter, inputs.draft)):
         draft.report(Progress("parsing GGUF"))
     for path in inputs.names:  # So that no delete removes an upload while it is read.
-        if not draft.keep(Layer("", path.name.replace("-", ":"), path.stat().st_size)):
+        if not draft.keep(Layer.of_blob(path)):
             raise ModelFileError(f"{path} is damaged in the store; POST it to /api/blobs again")
     models, projectors, adapter = _sorted_out(inputs)
     importer = _Importer(draft)

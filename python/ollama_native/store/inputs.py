@@ -22,7 +22,7 @@ _UPLOADED_TYPE = "F16"
 
 
 @dataclass(frozen=True)
-class Upload:
+class UploadedCheckpoint:
     """A safetensors checkpoint whose files are blobs, and the type that was asked for."""
 
     checkpoint: Checkpoint
@@ -34,7 +34,7 @@ class Upload:
         return weights.fingerprint(self.type_name, files)
 
 
-Source: TypeAlias = Gguf | Folder | Upload
+Source: TypeAlias = Gguf | Folder | UploadedCheckpoint
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def _uploaded_sources(key: str, blobs: Mapping[str, Path]) -> list[Source]:
                 f"{key} has modules.json, but not the folders that it names, such as 1_Pooling; "
                 "the ollama command may have dropped them, so use ollama-native create"
             )
-        sources.append(Upload(Checkpoint.of_files("the uploaded checkpoint", blobs)))
+        sources.append(UploadedCheckpoint(Checkpoint.of_files("the uploaded checkpoint", blobs)))
     if blobs and not sources:
         raise InvalidRequestError(
             f"supplied file was not in GGUF format, nor safetensors: {key} has {', '.join(blobs):.200}"

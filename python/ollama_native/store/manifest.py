@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 _IMAGE = "application/vnd.ollama.image."
@@ -43,6 +44,11 @@ class Layer:
         parent, name = str(entry.get("from") or ""), str(entry.get("name") or "")
         return cls(str(entry["mediaType"]), entry["digest"], int(entry["size"]), parent, name)
 
+    @classmethod
+    def of_blob(cls, path: Path) -> "Layer":
+        """As a file in `blobs` is named and sized. Raises `OSError` if it is not there."""
+        return cls("", path.name.replace("-", ":"), path.stat().st_size)
+
     @property
     def sha256(self) -> str:
         """The hexadecimal digits of the digest, however it was spelt."""
@@ -68,7 +74,7 @@ class Manifest:
         try:
             manifest = parse_json(data)
             return cls(Layer.from_json(manifest["config"]), tuple(map(Layer.from_json, manifest["layers"] or ())))
-        except (KeyError, TypeError, OverflowError, RecursionError) as error:
+        except (KeyError, TypeError, OverflowError) as error:
             raise ValueError("not a manifest") from error
 
     def encode(self) -> bytes:
@@ -85,10 +91,13 @@ class Manifest:
 
 
 def parse_json(data: bytes | str) -> Any:
-    """As Go reads it: half a surrogate pair, which no reply could hold, becomes U+FFFD."""
-    value = json.loads(data)
-    text, replaced = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
-    return json.loads(text) if replaced else value
+    """As Go reads it: half a surrogate pair, which no reply could hold, becomes U+FFFD. Raises `ValueError`."""
+    try:
+        value = json.loads(data)
+        text, replaced = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+        return json.loads(text) if replaced else value
+    except RecursionError:
+        raise ValueError("its JSON is nested too deeply") from None
 
 
 def compact(value: Any) -> bytes:

@@ -11,8 +11,8 @@ DEFAULT_TAG = "latest"
 _HUB_HOSTS = ("hf.co", "huggingface.co")
 
 # No part can start with a dot or hold a separator, so a name cannot lead out of the store. Nor can a host start
-# like a Windows drive, which would replace the store's path when the two are joined. Each part
-# is short enough for a file's name.
+# like a Windows drive, which would replace the store's path when the two are joined. Each part is short enough
+# for a file's name.
 _NAME = re.compile(
     r"(?:(?:(?:[a-z]+://)?(?!\w:)(?P<host>\w[\w.:-]{0,254})/)?(?P<namespace>\w[\w-]{0,79})/)?"
     r"(?P<model>\w[\w.-]{0,79})(?::(?P<tag>\w[\w.-]{0,79}))?",

@@ -8,10 +8,11 @@ from typing import Any
 from ollama_native.errors import NetworkError
 from ollama_native.events import Progress
 from ollama_native.store import manifest as media
-from ollama_native.store.draft import Report, drafting, silent
+from ollama_native.store.draft import drafting
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
 from ollama_native.store.refusals import check_manifest
+from ollama_native.store.reporting import Report, silent
 from ollama_native.store.store import Store
 
 _MAX_CONFIG_BYTES = 1 << 20
@@ -88,7 +89,7 @@ def _checked(data: bytes) -> Manifest:
 
 def _config(paths: list[Path]) -> dict[str, Any]:
     """Empty unless there is one and it can be read. The pull itself needs nothing of it."""
-    with suppress(ValueError, RecursionError):
+    with suppress(ValueError):
         if paths and isinstance(config := media.parse_json(paths[0].read_bytes()), dict):
             return config
     return {}

@@ -9,10 +9,10 @@ from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_parts
 from ollama_native.store.customising import message_json
 from ollama_native.store.digests import digests
-from ollama_native.store.draft import Report, silent
 from ollama_native.store.inputs import Source, local_inputs
 from ollama_native.store.local import Gguf
 from ollama_native.store.modelfile import Modelfile
+from ollama_native.store.reporting import Report, silent
 from ollama_native.store.store import Store
 
 

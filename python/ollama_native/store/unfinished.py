@@ -3,7 +3,6 @@
 import shutil
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,5 +35,4 @@ def sweep(store: Store) -> None:
 
 
 def _is_stored(store: Store, oid: str) -> bool:
-    layer = Layer("", f"sha256:{oid}", 0)
-    return damage.is_sound(store, replace(layer, size=store.blob_path(layer).stat().st_size))
+    return damage.is_sound(store, Layer.of_blob(store.blobs / f"sha256-{oid}"))

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 
 from ollama_native.errors import InvalidRequestError
 from ollama_native.store import damage
@@ -20,7 +19,7 @@ def has_blob(store: Store, digest: str) -> bool:
     layer = _layer(digest)
     path = store.blob_path(layer)
     try:
-        if not damage.is_sound(store, replace(layer, size=path.stat().st_size)):
+        if not damage.is_sound(store, Layer.of_blob(path)):
             return False
     except OSError:
         return False

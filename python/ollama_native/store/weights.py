@@ -19,9 +19,10 @@ from ollama_native.formats.library.text import FAMILIES, translate
 from ollama_native.store import manifest as media
 from ollama_native.store import stand_in
 from ollama_native.store.contents import strings
-from ollama_native.store.draft import Draft, Report
+from ollama_native.store.draft import Draft
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
+from ollama_native.store.reporting import Report
 from ollama_native.wire import units
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ PENDING = ".pending"
 
 _ALIVE = "alive"
 _ARRIVING = ".ollama-native-arriving"
+_LOCK_POLL_S = 0.25
 
 
 def lock(store: Store, key: str = "store") -> "BaseFileLock":
@@ -28,6 +29,17 @@ def lock(store: Store, key: str = "store") -> "BaseFileLock":
     folder = store.own / "locks"
     folder.mkdir(parents=True, exist_ok=True)
     return file_lock(folder / key)
+
+
+def acquired(contested: "BaseFileLock", remind: Callable[[], None]) -> AbstractContextManager[object]:
+    """Wait for a lock that may be held for long. `remind` is called meanwhile, and may raise to cancel."""
+    import filelock
+
+    while True:
+        try:
+            return contested.acquire(timeout=_LOCK_POLL_S)
+        except filelock.Timeout:
+            remind()
 
 
 @contextmanager
@@ -52,8 +64,7 @@ def sweep(store: Store) -> list[Path]:
         with suppress(OSError):
             path.unlink()
     alive = []
-    # Version 0.1 worked inside `blobs`.
-    for folder in [*store.own.glob("work/*"), *store.blobs.glob("draft-*")]:
+    for folder in list(store.own.glob("work/*")):
         try:
             with file_lock(folder / _ALIVE).acquire(timeout=0):
                 pass

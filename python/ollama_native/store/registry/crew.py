@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from ollama_native import settings
 from ollama_native.store.registry.session import Session, TransientError
+from ollama_native.store.reporting import REPORT_INTERVAL_S
 
 BACK_OFF_S: tuple[float, ...] = (0.1, 1, 2, 4, 8, 16)
 
-_TICK_S = 0.06
 _REMINDER_S = 1.0
 _PARTING_S = 0.5
 _DEFAULT_STREAMS = 8
@@ -36,7 +36,7 @@ class Crew:
             self._running.add(thread)
         thread.start()
 
-    def watch(self, tick: Callable[[], None], interval_s: float = _TICK_S) -> None:
+    def watch(self, tick: Callable[[], None], interval_s: float = REPORT_INTERVAL_S) -> None:
         """Call `tick` until all work is done. The first exception, from there or from a thread, stops the rest."""
         try:
             while not self._wait(lambda: not self._running or bool(self._errors), interval_s):

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import filelock
-
 from ollama_native.errors import ModelFileError, NetworkError
 from ollama_native.events import Progress
 from ollama_native.store import manifest as media
@@ -18,11 +16,10 @@ from ollama_native.store.draft import Draft
 from ollama_native.store.manifest import Layer
 from ollama_native.store.registry.download import Download, RemoteFile, Source
 from ollama_native.store.registry.partial import Partial, recorded
+from ollama_native.store.workspace import acquired
 
 # Smaller files take no lock, so that two models do not wait for each other over a licence that they share.
 RESUMABLE_BYTES = 1 << 20
-
-_LOCK_POLL_S = 0.25
 
 
 class Downloads:
@@ -59,13 +56,11 @@ class Downloads:
         return self._paths.get(key)
 
     def _claim(self, file: RemoteFile) -> None:
-        lock = unfinished.lock(self._draft.store, file.oid)
-        while file.oid not in self._claimed:
-            try:
-                self._locks.enter_context(lock.acquire(timeout=_LOCK_POLL_S))
-                self._claimed.add(file.oid)
-            except filelock.Timeout:
-                self._draft.report(Progress(f"waiting for another process to pull {file.name}"))
+        if file.oid not in self._claimed:
+            lock = unfinished.lock(self._draft.store, file.oid)
+            waiting = Progress(f"waiting for another process to pull {file.name}")
+            self._locks.enter_context(acquired(lock, lambda: self._draft.report(waiting)))
+            self._claimed.add(file.oid)
 
     def _bytes_to_come(self, file: RemoteFile) -> int:
         held = recorded(unfinished.home(self._draft.store) / file.oid, file.size)
