@@ -95,7 +95,13 @@ def test_only_a_newline_ends_a_part(connect):
 
 @pytest.mark.parametrize(
     ("content", "status", "reason"),
-    [(b"<html>", 200, "not a JSON object"), (b"Bad Gateway", 502, "^Bad Gateway .*502"), (b"[1]", 500, r"^\[1\]")],
+    [
+        (b"<html>", 200, "not a JSON object"),
+        (b"Bad Gateway", 502, "^Bad Gateway .*502"),
+        (b"[1]", 500, r"^\[1\]"),
+        pytest.param(b"[" * 100_000, 200, "not a JSON object", id="deep reply"),
+        pytest.param(b"[" * 100_000, 500, "status code: 500", id="deep refusal"),
+    ],
 )
 def test_another_kind_of_server_is_a_response_error(connect, replying, content, status, reason):
     host = replying(content, status)

@@ -58,6 +58,11 @@ def test_folders_of_one_name_and_types_of_one_folder_are_kept_apart(store, tmp_p
     assert len({spec.weights for spec in specs}) == len(store.list()) == 4
 
 
+def test_a_damaged_model_does_not_stop_the_conversion_of_a_folder(store, tmp_path):
+    write_model(store, "registry.ollama.ai/library/other/latest", b"[" * 100_000, model=b"weights")
+    assert locate(tiny_llama(tmp_path / "tiny"), store).weights
+
+
 def test_a_tag_that_is_no_type_means_the_stored_model_and_not_the_folder(store, tmp_path):
     write_model(store, "registry.ollama.ai/library/tiny/7b", model=b"weights")
     tiny_llama(tmp_path / "tiny")

@@ -375,6 +375,12 @@ def test_another_model_cannot_pass_its_weights_off_as_a_repositorys(store, tiny,
     assert pull(name, store).weights[0].name == wanted.name
 
 
+def test_a_listing_that_is_nested_too_deeply_is_refused(store, hub, monkeypatch):
+    monkeypatch.setattr(hub.RequestHandlerClass, "_list", lambda self, *_: self.answer(200, {}, b"[" * 100_000))
+    with pytest.raises(NetworkError, match="did not answer as the Hugging Face Hub does"):
+        pull(GGUFS, store)
+
+
 def test_a_listing_that_goes_round_in_circles_is_refused(store, ggufs, monkeypatch):
     monkeypatch.setattr(mock_hub, "PAGE_SIZE", 0)
     with pytest.raises(NetworkError, match="did not answer as the Hugging Face Hub does"):

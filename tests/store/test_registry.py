@@ -351,6 +351,13 @@ def test_a_token_request_that_is_redirected_elsewhere_brings_nothing_back(store,
     assert not any("Bearer" in value for value in filter(None, registry.authorizations))
 
 
+def test_a_token_reply_that_is_nested_too_deeply_is_refused(store, registry, tiny, monkeypatch):
+    registry.private = True
+    monkeypatch.setattr(registry.RequestHandlerClass, "_issue_token", lambda self: self.answer(200, {}, b"[" * 100_000))
+    with pytest.raises(NetworkError, match="sent no usable token"):
+        pull("tiny", store)
+
+
 def test_the_password_of_a_mirror_reaches_it_and_no_log(store, registry, tiny, monkeypatch, caplog):
     monkeypatch.setenv("OLLAMA_NATIVE_REGISTRY", f"http://me:pass%40phrase@{registry.host}")
     with caplog.at_level("DEBUG"):

@@ -46,7 +46,7 @@ def response_errors() -> Iterator[None]:
 def _reason(text: str) -> str:
     try:
         reason = json.loads(text)["error"]
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, RecursionError, TypeError):
         return text
     # Routes under /v1 nest it.
     return str(reason.get("message", reason) if isinstance(reason, dict) else reason)

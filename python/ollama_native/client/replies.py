@@ -56,7 +56,7 @@ def streamed_part(line: bytes) -> Json:
 def _object(content: bytes) -> Json:
     try:
         value = json.loads(content)
-    except ValueError:
+    except (RecursionError, ValueError):
         value = None
     if not isinstance(value, dict):
         raise ResponseError(f"the reply is not a JSON object; is the host an Ollama server? It begins {content[:60]!r}")

@@ -63,7 +63,7 @@ class Repository:
             reply = self._list(query)
             try:
                 page = [self._file(entry) for entry in json.loads(reply.body) if entry["type"] == "file"]
-            except (AttributeError, KeyError, OverflowError, TypeError, ValueError, httpx.InvalidURL):
+            except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError, httpx.InvalidURL):
                 raise foreign from None
             files |= {file.name: file for file in page}
             # A mirror passes on links to the Hub itself, so only the cursor is taken from them.

@@ -37,7 +37,7 @@ def authorization(session: Session, challenge: httpx.Response) -> str:
         token = answer.get("token") or answer["access_token"]
         if re.fullmatch("[!-~]+", token):
             return f"Bearer {token}"
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         pass
     raise NetworkError(f"{origin(url)} sent no usable token")
 
