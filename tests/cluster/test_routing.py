@@ -83,7 +83,7 @@ def test_one_system_prompt_does_not_draw_all_conversations_to_one_replica(exampl
 def test_requests_at_once_spread_until_all_are_full_and_then_wait(request_):
     rule = Affinity(3)
     tickets = [held(rule, request_) for _ in range(13)]
-    assert len({ticket.replica for ticket in tickets[:3]}) == 3
+    assert {ticket.replica for ticket in tickets[:4]} == set(FOUR)
     assert Counter(ticket.replica for ticket in tickets) == {**dict.fromkeys(FOUR, 3), None: 1}
     freed = tickets[5].replica
     tickets[5].close()

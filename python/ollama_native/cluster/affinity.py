@@ -104,8 +104,9 @@ class Affinity:
     def _within_bounds(self, free: list[str], continues: bool) -> list[str]:
         loads = self._loads
         mean = (1 + sum(len(load.running) for load in loads.values())) / len(loads)
-        # Moving a conversation costs its whole history, so it puts up with a busier replica.
-        most_running = 2 * mean + 3 if continues else math.ceil(_SLACK * mean)
+        # Moving a conversation costs its whole history, so it puts up with a busier replica. A new one shares none
+        # while there is a replica for each request.
+        most_running = 2 * mean + 3 if continues else math.ceil(_SLACK * mean) if mean > 1 else 1
         calm = [name for name in free if len(loads[name].running) < most_running] or free
         if continues:
             return calm
