@@ -134,8 +134,7 @@ bool Context::import_state(llama_seq_id sequence, std::string_view state, llama_
     Guard guard;
     const auto* bytes = reinterpret_cast<const uint8_t*>(state.data());
     // A hybrid cache gives the later of its parts' first positions, and the earlier of their last ones.
-    if (llama_state_seq_set_data_ext(context_.get(), bytes, state.size(), sequence,
-                                     LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) &&
+    if (llama_state_seq_set_data_ext(context_.get(), bytes, state.size(), sequence, kRecurrentPart) &&
         llama_memory_seq_pos_min(cache(), sequence) == length - 1 &&
         llama_memory_seq_pos_max(cache(), sequence) == length - 1 &&
         llama_memory_seq_rm(cache(), sequence, length, -1)) {

@@ -30,7 +30,6 @@ void check_tags(const std::vector<jinja::token>& tokens) {
 }
 
 struct ChatReply {
-    bool is_valid = false;
     bool wants_more = false;
     size_t unread_bytes = 0;
     std::string thinking, content;
@@ -60,8 +59,7 @@ ChatReply parse(const common_chat_params& format, const std::string& text, bool 
     }
     common_chat_msg message;
     mapper_for(format.format, message)->from_ast(context.ast, result);
-    ChatReply reply{true,
-                    result.need_more_input(),
+    ChatReply reply{result.need_more_input(),
                     context.input.size() - result.end,
                     std::move(message.reasoning_content),
                     std::move(message.content),
@@ -166,8 +164,7 @@ void bind_chat(py::module_& module) {
     py::register_local_exception<jinja::out_of_steps>(module, "TemplateStepsError", PyExc_RuntimeError);
     py::register_local_exception<jinja::out_of_memory>(module, "TemplateMemoryError", PyExc_RuntimeError);
 
-    py::class_<ChatReply>(module, "ChatReply", "What upstream's parser makes of a reply.")
-        .def_readonly("is_valid", &ChatReply::is_valid)
+    py::class_<ChatReply>(module, "ChatReply", "What upstream's parser makes of a reply. Empty if it fails.")
         .def_readonly("wants_more", &ChatReply::wants_more, "The parser came to the end of a partial reply.")
         .def_readonly("unread_bytes", &ChatReply::unread_bytes)
         .def_readonly("thinking", &ChatReply::thinking)

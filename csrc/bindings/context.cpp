@@ -10,7 +10,6 @@
 namespace ollama_native {
 namespace {
 
-constexpr llama_state_seq_flags kRecurrentPart = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
 // Waking a thread takes about as long as reading one row of logits, and more threads than these only wait for memory.
 constexpr size_t kRowsForEachThread = 2, kMostReadingThreads = 8;
 

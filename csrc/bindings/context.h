@@ -16,6 +16,7 @@ namespace ollama_native {
 
 // Upstream counts cells in 32 bits and pads the count.
 constexpr int64_t kMostCells = 1 << 30;
+constexpr llama_state_seq_flags kRecurrentPart = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
 
 // Runs of tokens to evaluate together. It is plain data, and is checked by the context that takes it.
 struct Batch {

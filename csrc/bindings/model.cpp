@@ -183,7 +183,6 @@ void bind_model(py::module_& module) {
                 return llama_model_n_layer(self.get()) + llama_model_n_layer_nextn(self.get()) + 1;
             },
             "How many there are to place, with the output.")
-        .def_property_readonly("n_expert", [](const Model& self) { return llama_model_n_expert(self.get()); })
         .def_property_readonly("gpus", &Model::gpus, "The names of the GPUs that it was loaded onto.");
 }
 

@@ -137,8 +137,8 @@ struct KernelSet {
 // The sets that this CPU can run, fastest first, ending with null.
 const KernelSet* const* supported();
 
-// The set that OLLAMA_NATIVE_KERNELS names, or else the fastest. Null for "off" and on other CPUs. It is fixed at
-// the first call, because weights are packed for one set.
+// The set that OLLAMA_NATIVE_KERNELS names, or the fastest if it is unset. Null if this CPU has no such set, as with
+// "off". It is fixed at the first call, because weights are packed for one set.
 const KernelSet* active();
 
 }  // namespace ollama_native::kernels

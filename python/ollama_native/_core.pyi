@@ -108,9 +108,6 @@ class Model:
     def n_embd(self) -> int:
         ...
     @property
-    def n_expert(self) -> int:
-        ...
-    @property
     def n_layer(self) -> int:
         """
         How many there are to place, with the output.
@@ -398,7 +395,7 @@ class TemplateMemoryError(RuntimeError):
     pass
 class ChatReply:
     """
-    What upstream's parser makes of a reply.
+    What upstream's parser makes of a reply. Empty if it fails.
     """
     @property
     def calls(self) -> list[tuple[str, str]]:
@@ -407,9 +404,6 @@ class ChatReply:
         """
     @property
     def content(self) -> str:
-        ...
-    @property
-    def is_valid(self) -> bool:
         ...
     @property
     def thinking(self) -> str:
