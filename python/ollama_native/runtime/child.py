@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -84,7 +84,7 @@ class _Child:
     def close(self) -> None:
         """Give the host a moment to tidy up, as a pull must."""
         if self._host.done():
-            self._threads.submit(self._host.result().close).exception(_TIDYING_S)
+            wait([self._threads.submit(self._host.result().close)], _TIDYING_S)
 
     def _build(self, build: Callable[[], Any] | channel.Asking) -> Any:
         try:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from ollama_native.errors import ClosedError, as_error
-from ollama_native.events import Cancel, Failed, Progress
+from ollama_native.events import Cancel, Failed, Progress, Report
 from ollama_native.runtime.channel import PULLED
 from ollama_native.store.store import Store
 
-Report: TypeAlias = Callable[[Progress], None]
 Job: TypeAlias = Callable[[Store, Report], None]
 """A pull, a push or a create. It stops when `Report` raises. To run in a child process it must be picklable."""
 JobSink: TypeAlias = Callable[[Progress | Failed], None]
@@ -35,7 +34,7 @@ class Jobs:
         running = self._running.copy()
         for cancelled in running.values():
             cancelled.set()
-        for thread in running:
+        for thread in filter(threading.Thread.is_alive, running):  # One may be yet to start.
             thread.join(_TIDYING_S)
 
     def _run(self, job: Job, sink: JobSink, cancelled: threading.Event) -> None:
