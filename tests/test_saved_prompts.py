@@ -207,6 +207,8 @@ def test_a_disk_that_hangs_holds_neither_the_close_nor_the_models_memory(tiny, m
 def test_the_setting_is_a_size(monkeypatch, value, size):
     monkeypatch.setenv("OLLAMA_NATIVE_PROMPT_CACHE", value)
     assert settings.prompt_cache_bytes() == size
+    monkeypatch.setenv("OLLAMA_NATIVE_IMAGE_CACHE", value)
+    assert settings.image_cache_bytes() == (size if value else settings.DEFAULT_IMAGE_CACHE_BYTES)
 
 
 @pytest.mark.parametrize("value", ["1", "true", "-5GB", "5Gb"])

@@ -105,6 +105,7 @@ class Progress:
 Event: TypeAlias = Text | Done | Embedded | Ranked | Answer | Failed
 Sink: TypeAlias = Callable[[Event], None]
 """Receives a request's events, on any thread. It must not block."""
+Report: TypeAlias = Callable[[Progress], None]
 Cancel: TypeAlias = Callable[[], None]
 """Stops a request and frees its work. It may be called at any time and more than once."""
 

@@ -55,3 +55,12 @@ def performance_cores() -> int | None:
         if ask(b"hw.perflevel0.physicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t(0)) == 0:
             return count.value
     return None
+
+
+def user_agent() -> str:
+    import platform
+
+    from ollama_native import __version__
+
+    system = f"{platform.machine()} {platform.system().lower()}"
+    return f"ollama-native/{__version__} ({system}) Python/{platform.python_version()}"

@@ -21,6 +21,11 @@ def one_line(text: str) -> str:
     return harmless(" ".join(line.strip() for line in text.splitlines()))
 
 
+def masked(text: str) -> str:
+    """Stricter than `harmless`, for a name: "?" also takes the place of line breaks and of invisible characters."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def guard_log() -> None:
     """For our own programs: make harmless whatever is logged to standard error, tracebacks included."""
     import logging

@@ -2,17 +2,18 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
+from ollama_native.printable import masked
 
 _Step = tuple[str, str | None]
 """A status and its digest. Events that share both move one bar."""
 
 
 @contextmanager
-def terminal_progress(*, plain: bool = False) -> Iterator[Callable[[Progress], None]]:
+def terminal_progress(*, plain: bool = False) -> Iterator[Report]:
     """Yield a function that draws events as bars and status lines. Any thread may call it.
 
     When standard error is no terminal nothing is drawn, unless `plain` asks for each new status as a line.
@@ -49,7 +50,7 @@ def terminal_progress(*, plain: bool = False) -> Iterator[Callable[[Progress], N
 
 def _label(event: Progress) -> str:
     # A status may quote a file name that a stranger chose.
-    return "".join(character if character.isprintable() else "?" for character in event.status)
+    return masked(event.status)
 
 
 class _Display:

@@ -42,7 +42,7 @@ def size_bytes(value: str) -> float | None:
 
 
 def models_dir() -> Path:
-    return Path(text("OLLAMA_MODELS") or "~/.ollama/models").expanduser()
+    return Path(os.path.expanduser(text("OLLAMA_MODELS") or "~/.ollama/models"))
 
 
 def cache_dir() -> Path:
@@ -86,17 +86,19 @@ def spreads() -> bool:
 
 def prompt_cache_bytes() -> int:
     """The most that saved prompts may take on the disk, or 0 if none are saved. An unreadable size is an error."""
-    value = text(PROMPT_CACHE)
-    if (size := size_bytes(value) if flag(PROMPT_CACHE) else 0) is None or 0 < size < 1000:
-        raise InvalidRequestError(f"{PROMPT_CACHE} is {value!r:.40}; give a size, as in 500MB or 8GiB, or 0 for none")
-    return int(size)
+    return _cache_bytes(PROMPT_CACHE, 0)
 
 
 def image_cache_bytes() -> int:
     """The most that one model keeps of encoded images. An unreadable size is an error."""
-    value = text(IMAGE_CACHE)
-    if (size := size_bytes(value) if value else DEFAULT_IMAGE_CACHE_BYTES) is None or 0 < size < 1000:
-        raise InvalidRequestError(f"{IMAGE_CACHE} is {value!r:.40}; give a size, as in 500MB or 2GiB, or 0 for none")
+    return _cache_bytes(IMAGE_CACHE, DEFAULT_IMAGE_CACHE_BYTES)
+
+
+def _cache_bytes(name: str, default: int) -> int:
+    if not (value := text(name)):
+        return default
+    if (size := size_bytes(value) if flag(name) else 0) is None or 0 < size < 1000:
+        raise InvalidRequestError(f"{name} is {value!r:.40}; give a size, as in 500MB or 8GiB, or 0 for none")
     return int(size)
 
 

@@ -15,8 +15,8 @@ from starlette.testclient import TestClient
 
 import ollama_native
 from ollama_native.errors import InvalidRequestError
+from ollama_native.server.address import exposure
 from ollama_native.server.app import create_app
-from ollama_native.server.main import exposure
 from tests.cli.processes import run
 from tests.processes import PATIENCE_S
 from tests.server.blocks.scripted import Scripted
@@ -229,16 +229,18 @@ def test_a_key_that_no_header_can_carry_is_refused_unquoted(monkeypatch, key):
         assert "SECRET" not in str(refused.value)
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.7", "127.0.0.1", "127.0.0.2", "::1"])
-def test_only_an_open_server_beyond_loopback_is_warned_of(host):
-    assert exposure(host, has_key=True) is None
-    assert (VARIABLE in (exposure(host, has_key=False) or "")) == (host in ("0.0.0.0", "::", "192.0.2.7"))
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.7", "127.0.0.1", "127.0.0.2", "::1", "localhost"])
+def test_only_an_open_server_beyond_loopback_is_warned_of(host, monkeypatch):
+    monkeypatch.setenv(VARIABLE, "a-key")
+    assert exposure(host, "use it") is None
+    monkeypatch.delenv(VARIABLE)
+    assert (VARIABLE in (exposure(host, "use it") or "")) == (host in ("0.0.0.0", "::", "192.0.2.7"))
 
 
 def test_the_warning_follows_the_greeting():
     """It listens on loopback all the same."""
-    pretend = "from ollama_native.server import main; real = main.exposure; "
-    pretend += "main.exposure = lambda host, has_key: real('0.0.0.0', has_key=has_key); "
+    pretend = "from ollama_native.server import address; real = address.exposure; "
+    pretend += "address.exposure = lambda host, risk: real('0.0.0.0', risk); "
     with Server(pretend + SERVE) as server:
         assert server.http.get("/api/tags").status_code == 200
     assert re.fullmatch(f"warning: whoever can reach 0.0.0.0 .* set {VARIABLE}.*\n", server.log())

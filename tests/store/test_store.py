@@ -65,6 +65,8 @@ def test_an_empty_store_has_nothing_and_is_not_created_by_reading(store):
 
 
 def test_the_default_store_follows_the_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("OLLAMA_MODELS", "~no-such-user/models")
+    assert Store().root.parts[-2:] == ("~no-such-user", "models")
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
     assert Store().root == tmp_path
 

@@ -12,7 +12,8 @@ from ollama_native.store.names import Name
 from ollama_native.wire.hosted import local_name, not_ours
 
 if TYPE_CHECKING:
-    from ollama_native.runtime.jobs import Job, Report
+    from ollama_native.events import Report
+    from ollama_native.runtime.jobs import Job
     from ollama_native.store.recipe import Recipe
     from ollama_native.store.store import Store
     from ollama_native.wire.replies import Json

@@ -16,7 +16,8 @@ from ollama_native.wire.calls import Call
 from ollama_native.wire.replies import Format, Json
 
 NOT_FOUND = "model '{}' not found"
-NOT_PULLED = 'model "{}" not found, try pulling it first'
+PULL_ADVICE = ", try pulling it first"
+NOT_PULLED = 'model "{}" not found' + PULL_ADVICE
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 from ollama_native import settings
 from ollama_native.cli.connection import Connection
 from ollama_native.cli.terminal import print_note, reason
-from ollama_native.client.transport import Json, Report
+from ollama_native.client.transport import Json
 from ollama_native.errors import Error, NetworkError, NotFoundError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.progress import terminal_progress
 from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.names import DEFAULT_HOST, Name

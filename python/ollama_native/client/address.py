@@ -1,5 +1,6 @@
 """Where a server is."""
 
+import ipaddress
 from urllib.parse import urlsplit
 
 from ollama_native.errors import InvalidRequestError
@@ -24,3 +25,12 @@ def base_url(host: str) -> str:
         raise InvalidRequestError(f'the host "{host}" is not an address like 127.0.0.1:11434') from None
     name = f"[{name}]" if ":" in name else name
     return f"{scheme.lower() or 'http'}://{name}:{port}/{parts.path.strip('/')}".rstrip("/")
+
+
+def is_loopback(host: str) -> bool:
+    """Of an address, or a name without its port. No name is looked up."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

@@ -11,9 +11,9 @@ from ollama_native.api.leasing import replacement
 from ollama_native.api.models import stored_name
 from ollama_native.api.routes import JOB_ROUTES, MODEL_ROUTES, ModelRoute
 from ollama_native.client.shared import Shared
-from ollama_native.client.transport import Json, Report
+from ollama_native.client.transport import Json
 from ollama_native.errors import ClosedError, NotFoundError, UnsupportedError
-from ollama_native.events import Cancel, Event, Failed, Host, Progress
+from ollama_native.events import Cancel, Event, Failed, Host, Progress, Report
 from ollama_native.progress import terminal_progress
 from ollama_native.request import ModelSpec
 from ollama_native.runtime.channel import is_last

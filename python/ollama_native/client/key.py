@@ -1,11 +1,10 @@
 """Which servers are given `OLLAMA_NATIVE_API_KEY`."""
 
-import ipaddress
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from ollama_native import settings
-from ollama_native.client.address import base_url
+from ollama_native.client.address import base_url, is_loopback
 from ollama_native.client.failures import ResponseError
 from ollama_native.errors import InvalidRequestError
 
@@ -37,7 +36,4 @@ def _is_own(url: str) -> bool:
     with suppress(InvalidRequestError):
         if parts[:2] == urlsplit(base_url(settings.text("OLLAMA_HOST")))[:2]:
             return True
-    try:
-        return ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        return parts.hostname == "localhost"
+    return is_loopback(parts.hostname or "")

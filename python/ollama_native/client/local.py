@@ -13,8 +13,8 @@ from ollama_native.api import models
 from ollama_native.api.routes import JOB_ROUTES, STORE_ROUTES
 from ollama_native.client.failures import response_errors
 from ollama_native.client.shared import Shared
-from ollama_native.client.transport import Json, Report, blob_chunks, with_stream
-from ollama_native.events import Answer, Progress
+from ollama_native.client.transport import Json, blob_chunks, with_stream
+from ollama_native.events import Answer, Progress, Report
 from ollama_native.progress import terminal_progress
 from ollama_native.store.store import Store
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import platform
 from collections.abc import AsyncGenerator, Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any
 
 import httpx
 
-from ollama_native import __version__
 from ollama_native.client.address import base_url
 from ollama_native.client.failures import ResponseError
 from ollama_native.client.key import key_header, refused_key
 from ollama_native.client.replies import Lines, broke_off, streamed_part, unreachable, whole_reply
-from ollama_native.client.transport import Json, Report, blob_chunks, with_stream
+from ollama_native.client.transport import Json, blob_chunks, with_stream
+from ollama_native.events import Report
+from ollama_native.platforms import user_agent
 
 _METHODS = {"tags": "GET", "ps": "GET", "version": "GET", "delete": "DELETE"}
 _PATHS = {"systemone": "/v1/systemone"}
@@ -98,12 +98,11 @@ class AsyncRemoteTransport:
 
 
 def _with_defaults(url: str, /, headers: Mapping[str, str | None] | None = None, **arguments: Any) -> dict[str, Any]:
-    system = f"{platform.machine()} {platform.system().lower()}"
     merged = httpx.Headers(
         {
             "Accept": "application/json",
             "Content-Type": "application/json",
-            "User-Agent": f"ollama-native/{__version__} ({system}) Python/{platform.python_version()}",
+            "User-Agent": user_agent(),
             **key_header(url),
         }
     )

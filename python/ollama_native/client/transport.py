@@ -1,13 +1,12 @@
 """What carries a request. A route is the last part of its path, such as "chat", and bodies are Ollama's JSON."""
 
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 
 Json: TypeAlias = dict[str, Any]
-Report: TypeAlias = Callable[[Progress], None]
 
 STREAMING_ROUTES = frozenset({"generate", "chat", "pull", "push", "create"})
 

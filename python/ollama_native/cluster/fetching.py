@@ -3,7 +3,7 @@
 import zlib
 
 from ollama_native.errors import ModelFileError, NotFoundError
-from ollama_native.runtime.jobs import Report
+from ollama_native.events import Report
 from ollama_native.store.pulling import pull
 from ollama_native.store.store import Store
 from ollama_native.store.workspace import explained, lock

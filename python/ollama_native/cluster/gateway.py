@@ -1,7 +1,6 @@
 """The deployment that speaks HTTP: the server's own application, over replicas."""
 
 import asyncio
-import ipaddress
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ollama_native.client.address import is_loopback
 from ollama_native.cluster.pool import Pool
 from ollama_native.cluster.remote import ROUTES, RemoteService
 from ollama_native.server import logs
@@ -54,8 +54,6 @@ class Front:
 
 
 def _came_by_loopback(scope: Scope) -> bool:
-    try:
-        address = ipaddress.ip_address(scope["server"][0])
-    except (KeyError, TypeError, ValueError):
-        return True
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    """If that is not known, the stricter application answers."""
+    server = scope.get("server")
+    return not server or not server[0] or is_loopback(server[0])

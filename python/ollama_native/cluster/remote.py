@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import NoReturn
 
-from ollama_native.api.routes import NOT_FOUND, STORE_ROUTES
+from ollama_native.api.routes import NOT_FOUND, PULL_ADVICE, STORE_ROUTES
 from ollama_native.cluster.config import name_key
 from ollama_native.cluster.metrics import ClusterMetrics
 from ollama_native.cluster.pool import Pool
@@ -83,7 +83,7 @@ class RemoteService(Service):
         if pool := self._pools.get(name_key(name)):
             return pool
         # The server's words come first, as clients look for them.
-        words = missing.removesuffix(", try pulling it first").format(name)
+        words = missing.removesuffix(PULL_ADVICE).format(name)
         served = ", ".join(pool.name for pool in self._pools.values())
         raise NotFoundError(f"{words}; this cluster serves {served}")
 

@@ -1,7 +1,6 @@
 """Deploys on a Ray cluster that is already up, and stays until it is told to stop."""
 
 import io
-import ipaddress
 import logging
 import re
 import signal
@@ -47,8 +46,8 @@ def run(config: Config, *, tls_cert: Path | None = None, tls_key: Path | None = 
         with _serving(http):
             logs.announce("starting the replicas; a node that lacks a model pulls it first")
             serve.run(application, name=APPLICATION)
-            if not settings.api_key() and not _is_loopback(host):
-                logs.announce(f"warning: whoever can reach {host} may use these models; set {settings.API_KEY}")
+            if exposure := address.exposure(host, "use these models"):
+                logs.announce(exposure)
             url = f"{'https' if tls_cert else 'http'}://{address.join(host, port)}"
             logs.announce(f"ollama-native {__version__} is listening on {url} of Ray's head node")
             _await_removal()
@@ -118,10 +117,3 @@ def _cause(failure: Exception) -> str:
     report = "\n".join(each.message for each in status.deployments.values()) if status else ""
     ours: list[str] = re.findall(rf"Error: ({START_FAILED}.*)", report)
     return ours[-1] if ours else f"Ray Serve could not start the application: {failure}\n{report}".strip()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -5,7 +5,8 @@ import os
 import socket
 from urllib.parse import urlsplit
 
-from ollama_native.client.address import base_url
+from ollama_native import settings
+from ollama_native.client.address import base_url, is_loopback
 from ollama_native.errors import Error, InvalidRequestError
 
 
@@ -36,6 +37,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 def join(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def exposure(host: str, risk: str) -> str | None:
+    """The warning for a server that listens at that address, if it needs one."""
+    if settings.api_key() or is_loopback(host):
+        return None
+    return f"warning: whoever can reach {host} may {risk}; set {settings.API_KEY}, or set OLLAMA_HOST to 127.0.0.1"
 
 
 def _bound(listener: socket.socket, address: tuple[object, ...]) -> socket.socket:

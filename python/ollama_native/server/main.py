@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
 import signal
 import socket
@@ -16,6 +15,7 @@ from types import FrameType
 import uvicorn
 
 from ollama_native import __version__, allocator, limits, machine, settings
+from ollama_native.client.address import is_loopback
 from ollama_native.runtime.durations import drain_timeout_s
 from ollama_native.server import address, logs, tls
 from ollama_native.server.app import create_app
@@ -45,7 +45,7 @@ def serve(*, tls_cert: Path | None = None, tls_key: Path | None = None) -> None:
 async def _serve(listener: socket.socket, certificate: ssl.SSLContext | None) -> None:
     host, port = listener.getsockname()[:2]
     service = Service()
-    app = create_app(service, check_host=ipaddress.ip_address(host).is_loopback)
+    app = create_app(service, check_host=is_loopback(host))
     config = uvicorn.Config(
         app,
         http=Connection,
@@ -63,16 +63,6 @@ async def _serve(listener: socket.socket, certificate: ssl.SSLContext | None) ->
     await _Server(config, service, host, port).serve([listener])
 
 
-def exposure(host: str, *, has_key: bool) -> str | None:
-    """The warning for a server that listens at that address, if it needs one."""
-    if has_key or ipaddress.ip_address(host).is_loopback:
-        return None
-    return (
-        f"warning: whoever can reach {host} may use, replace and delete this server's models; "
-        f"set {settings.API_KEY}, or set OLLAMA_HOST to 127.0.0.1"
-    )
-
-
 class _Server(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, service: Service, host: str, port: int) -> None:
         super().__init__(config)
@@ -83,9 +73,10 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        # The loop holds its tasks only weakly.
         self._ending_stalled = asyncio.create_task(end_stalled(self._transports))
         logs.announce(f"ollama-native {__version__} is listening on {self._url}")
-        if warning := exposure(self._host, has_key=bool(settings.api_key())):
+        if warning := address.exposure(self._host, "use, replace and delete this server's models"):
             _log.warning("%s", warning)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError, NotFoundError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.stream import CHUNK_BYTES, Chunks, Stream, read_range
 from ollama_native.store import manifest as media
 from ollama_native.store.draft import Draft, drafting
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
-from ollama_native.store.reporting import Report, reported, silent
+from ollama_native.store.reporting import reported, silent
 from ollama_native.store.store import Store, reading
 from ollama_native.store.workspace import flush
 
@@ -45,7 +45,7 @@ def export_model(store: Store, name: str, path: str | os.PathLike[str], progress
         "annotations": {_VERSION_KEY: str(VERSION)},
     }
     front = {"oci-layout": b'{"imageLayoutVersion":"1.0.0"}', _INDEX: media.compact(index), _member_name(entry): data}
-    with _replacing(Path(path).expanduser()) as file:
+    with _replacing(Path(os.path.expanduser(path))) as file:
         for member, content in front.items():
             _append(file, member, len(content), iter([content]))
         for member, layer in {_member_name(layer): layer for layer in manifest.blobs}.items():
@@ -61,7 +61,7 @@ def import_model(
     store: Store, path: str | os.PathLike[str], name: str | None = None, progress: Report | None = None
 ) -> str:
     """Store the archive's model as `name`, or as it was called, and return that name. A failure stores nothing."""
-    path, report = Path(path).expanduser(), progress or silent
+    path, report = Path(os.path.expanduser(path)), progress or silent
     chosen = Name.parse(name) if name else None
     with _opened(path) as archive, drafting(store, None, report) as draft:
         reader = _Import(path, draft)

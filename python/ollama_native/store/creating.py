@@ -2,7 +2,7 @@
 
 from ollama_native import options
 from ollama_native.errors import NotFoundError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.request import ModelSpec
 from ollama_native.store.customising import checked, customise
 from ollama_native.store.draft import drafting
@@ -13,7 +13,7 @@ from ollama_native.store.modelfile import Modelfile
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import pull
 from ollama_native.store.recipe import Recipe
-from ollama_native.store.reporting import Report, silent
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 
 

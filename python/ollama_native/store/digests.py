@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from ollama_native.errors import ModelFileError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.stream import read_range
-from ollama_native.store.reporting import REPORT_INTERVAL_S, Report
+from ollama_native.store.reporting import REPORT_INTERVAL_S
 
 _MOST_THREADS = 8  # More would only make a disk seek.
 _T = TypeVar("_T")

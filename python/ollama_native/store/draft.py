@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from ollama_native.errors import Error, ModelFileError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.stream import Chunks, Stream
 from ollama_native.store import damage, pruning
 from ollama_native.store import manifest as media
 from ollama_native.store.editing import put_manifest
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
-from ollama_native.store.reporting import Report, reported
+from ollama_native.store.reporting import reported
 from ollama_native.store.store import Store
 from ollama_native.store.workspace import acquired, explained, flush, flush_folder, lock, move, no_room, workspace
 

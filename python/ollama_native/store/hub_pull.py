@@ -8,7 +8,7 @@ from typing import Any
 
 from ollama_native import options
 from ollama_native.errors import Error, ModelFileError, NetworkError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.checkpoint import Checkpoint, description_files, safetensors_files, upstream_files
 from ollama_native.formats.gguf_file import read_header, read_parts
 from ollama_native.formats.stream import Stream
@@ -21,7 +21,6 @@ from ollama_native.store.names import Name
 from ollama_native.store.registry.crew import awaited
 from ollama_native.store.registry.download import RemoteFile
 from ollama_native.store.registry.downloads import Downloads, downloading
-from ollama_native.store.reporting import Report
 from ollama_native.store.store import Store
 from ollama_native.store.weights import Weights
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from ollama_native.errors import ModelFileError, NotFoundError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.gguf_file import read_parts
 from ollama_native.request import ModelSpec
 from ollama_native.store.draft import drafting
 from ollama_native.store.local import Folder, Gguf, find_local, projector_beside
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import pull
-from ollama_native.store.reporting import Report, silent
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 from ollama_native.store.weights import ORIGIN, from_checkpoint
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ollama_native.errors import NetworkError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.store import manifest as media
 from ollama_native.store.draft import drafting
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
 from ollama_native.store.refusals import check_manifest
-from ollama_native.store.reporting import Report, silent
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 
 _MAX_CONFIG_BYTES = 1 << 20

@@ -3,9 +3,9 @@
 from contextlib import closing
 
 from ollama_native.errors import InvalidRequestError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.store.names import Name
-from ollama_native.store.reporting import Report, silent
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 
 

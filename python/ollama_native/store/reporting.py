@@ -1,14 +1,10 @@
 """Tells the caller of a pull, a create or the like how far it has come."""
 
 import time
-from collections.abc import Callable
 from contextlib import closing
-from typing import TypeAlias
 
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.stream import Chunks, Stream
-
-Report: TypeAlias = Callable[[Progress], None]
 
 REPORT_INTERVAL_S = 0.06
 

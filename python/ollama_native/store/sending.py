@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ollama_native import refusals
+from ollama_native.events import Report
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import read_parts
 from ollama_native.store.customising import message_json
@@ -12,7 +13,7 @@ from ollama_native.store.digests import digests
 from ollama_native.store.inputs import Source, local_inputs
 from ollama_native.store.local import Gguf
 from ollama_native.store.modelfile import Modelfile
-from ollama_native.store.reporting import Report, silent
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 
 

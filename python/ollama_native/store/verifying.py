@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ollama_native.errors import Error, ModelFileError, NotFoundError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.store import damage, derived
 from ollama_native.store.digests import digests_or_errors
 from ollama_native.store.manifest import DIGEST, Layer
 from ollama_native.store.names import Name
 from ollama_native.store.pulling import mend
-from ollama_native.store.reporting import Report, silent
+from ollama_native.store.reporting import silent
 from ollama_native.store.store import Store
 from ollama_native.store.workspace import lock
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ollama_native import refusals
 from ollama_native.errors import Error, InvalidRequestError, ModelFileError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats import ggml_types, gguf_writer
 from ollama_native.formats.checkpoint import Checkpoint
 from ollama_native.formats.gguf_file import Header, read_header, read_parts
@@ -22,7 +22,6 @@ from ollama_native.store.contents import strings
 from ollama_native.store.draft import Draft
 from ollama_native.store.manifest import Layer, Manifest
 from ollama_native.store.names import Name
-from ollama_native.store.reporting import Report
 from ollama_native.wire import units
 
 if TYPE_CHECKING:

@@ -27,12 +27,16 @@ def keep_alive_s(value: object) -> float | None:
 
 
 def default_keep_alive_s() -> float:
-    """`OLLAMA_KEEP_ALIVE`, where a bare number is seconds and anything unreadable means the default."""
-    text = settings.text("OLLAMA_KEEP_ALIVE")
+    return setting_s("OLLAMA_KEEP_ALIVE", _DEFAULT_S)
+
+
+def setting_s(name: str, default_s: float) -> float:
+    """A variable that holds a duration or seconds. As in Ollama, anything unreadable means the default."""
+    text = settings.text(name)
     try:
         return keep_alive_s(float(text) if _BARE_NUMBER.fullmatch(text) else text) or 0.0
     except InvalidRequestError:
-        return _DEFAULT_S
+        return default_s
 
 
 def _duration_s(text: str) -> float:

@@ -2,7 +2,6 @@
 
 import base64
 import os
-import platform
 import socket
 import ssl
 import threading
@@ -16,8 +15,9 @@ from typing import Any
 import httpcore
 import httpx
 
-from ollama_native import __version__
 from ollama_native.errors import NetworkError
+from ollama_native.platforms import user_agent
+from ollama_native.printable import masked
 from ollama_native.store.registry.reach import Reach
 
 CONNECT_TIMEOUT_S = 10
@@ -30,8 +30,7 @@ _MAX_REPLY_BYTES = 16 << 20
 _MAX_RETRY_AFTER_S = 60
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 _HEADERS = {
-    "User-Agent": f"ollama-native/{__version__} ({platform.machine()} {platform.system().lower()}) "
-    f"Python/{platform.python_version()}",
+    "User-Agent": user_agent(),
     # Ranges count the bytes on the wire.
     "Accept-Encoding": "identity",
 }
@@ -261,5 +260,4 @@ def refusal(response: httpx.Response, message: str) -> NetworkError:
 
 def excerpt(body: bytes) -> str:
     """A stranger's text as one short line that is safe to print."""
-    text = " ".join(body[:500].decode(errors="replace").split())
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return masked(" ".join(body[:500].decode(errors="replace").split()))

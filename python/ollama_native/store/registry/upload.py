@@ -10,14 +10,13 @@ from pathlib import Path
 import httpx
 
 from ollama_native.errors import Error, NetworkError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.formats.stream import read_range
 from ollama_native.store.manifest import Layer
 from ollama_native.store.names import Name
 from ollama_native.store.registry.client import Registry
 from ollama_native.store.registry.crew import Crew, streams
 from ollama_native.store.registry.session import Reply, TransientError, origin, parse_url
-from ollama_native.store.reporting import Report
 
 # Ollama's sizes. The storage behind a registry has limits on both the size and the number of parts.
 MIN_PART_BYTES = 100_000_000
