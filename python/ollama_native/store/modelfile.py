@@ -5,14 +5,14 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ollama_native import options
 from ollama_native.errors import InvalidRequestError, NotFoundError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.request import Message
 from ollama_native.store.recipe import checked_version
 
@@ -80,7 +80,7 @@ class Modelfile:
             raise InvalidRequestError("no FROM line")
         return modelfile
 
-    def report_warnings(self, report: Callable[[Progress], None]) -> None:
+    def report_warnings(self, report: Report) -> None:
         for warning in self.warnings:
             report(Progress(f"warning: {warning}"))
 

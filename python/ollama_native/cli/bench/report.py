@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import fields
@@ -17,7 +17,7 @@ from ollama_native.cli.doctor.hardware import cpu_name
 from ollama_native.cli.listing import aligned
 from ollama_native.cli.terminal import print_note
 from ollama_native.errors import Error, InvalidRequestError
-from ollama_native.events import Progress
+from ollama_native.events import Progress, Report
 from ollama_native.library import Model
 from ollama_native.options import LoadOptions, check
 from ollama_native.progress import terminal_progress
@@ -60,7 +60,7 @@ def bench(name: str, seconds: int, assignments: Sequence[str], *, as_json: bool)
         print_note(f"raise --seconds to measure these too: {'; '.join(left_out)}")
 
 
-def _measure(model: Model, trials: Trials, seconds: int, show: Callable[[Progress], None]) -> list[Row]:
+def _measure(model: Model, trials: Trials, seconds: int, show: Report) -> list[Row]:
     if model.num_ctx < SMALLEST_WINDOW_TOKENS:
         raise InvalidRequestError(
             f"num_ctx is {model.num_ctx}; to measure, it must be {SMALLEST_WINDOW_TOKENS} or more"
