@@ -13,6 +13,8 @@ import transformers
 from ollama_native import Model
 from ollama_native.errors import Error, ModelFileError
 from ollama_native.formats import upstream
+from ollama_native.formats.checkpoint import Checkpoint
+from ollama_native.formats.families import has_family
 from ollama_native.formats.gguf_file import read_header
 from ollama_native.store.creating import create_from
 from ollama_native.store.locating import locate
@@ -100,6 +102,7 @@ def test_granite_gives_the_logits_of_transformers_and_torch_stays_in_the_child(s
     folder = tmp_path / "granite"
     reference = saved(folder, transformers.GraniteForCausalLM, DECODER | scales, max_shard_size="200KB")
     add_tokenizers(folder)
+    assert not has_family(Checkpoint.in_folder(folder)), "this test needs a family that only llama.cpp converts"
     script = f"""
         import sys, ollama_native
         ollama_native.Model({f"{folder}:F32"!r}, num_thread=1).close()

@@ -33,7 +33,7 @@ def test_a_rendered_reply_is_allowed_and_read_back(name):
 def test_thinking_comes_before_a_required_call(name):
     expected, text = exchange(name, assistant("", "Hm.", [CALL]), True, choice=ToolChoice("required"))
     assert allows(PARSERS[name], expected, text.lstrip())
-    assert not allows(PARSERS[name], expected, text.lstrip().partition("<tool_call>")[0] + "No.")
+    assert not allows(PARSERS[name], expected, text.lstrip().partition(PARSERS[name].calls.opening)[0] + "No.")
 
 
 @pytest.mark.parametrize("name", THINKERS)
