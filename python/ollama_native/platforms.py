@@ -57,10 +57,8 @@ def performance_cores() -> int | None:
     return None
 
 
-def user_agent() -> str:
+def user_agent(version: str) -> str:
     import platform
 
-    from ollama_native import __version__
-
     system = f"{platform.machine()} {platform.system().lower()}"
-    return f"ollama-native/{__version__} ({system}) Python/{platform.python_version()}"
+    return f"ollama-native/{version} ({system}) Python/{platform.python_version()}"

@@ -9,6 +9,7 @@ from typing import Any
 
 import httpx
 
+from ollama_native import __version__
 from ollama_native.client.address import base_url
 from ollama_native.client.failures import ResponseError
 from ollama_native.client.key import key_header, refused_key
@@ -102,7 +103,7 @@ def _with_defaults(url: str, /, headers: Mapping[str, str | None] | None = None,
         {
             "Accept": "application/json",
             "Content-Type": "application/json",
-            "User-Agent": user_agent(),
+            "User-Agent": user_agent(__version__),
             **key_header(url),
         }
     )

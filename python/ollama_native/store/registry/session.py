@@ -15,6 +15,7 @@ from typing import Any
 import httpcore
 import httpx
 
+from ollama_native import __version__
 from ollama_native.errors import NetworkError
 from ollama_native.platforms import user_agent
 from ollama_native.printable import masked
@@ -30,7 +31,7 @@ _MAX_REPLY_BYTES = 16 << 20
 _MAX_RETRY_AFTER_S = 60
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 _HEADERS = {
-    "User-Agent": user_agent(),
+    "User-Agent": user_agent(__version__),
     # Ranges count the bytes on the wire.
     "Accept-Encoding": "identity",
 }
